@@ -1,0 +1,177 @@
+"""The functions of `tf.compat.v1.summary`. Each returns a serialized `Summary` tensor."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from . import _coerce, _flusher, _media, _protos, _tf
+from ._call import Call
+from ._file_writer import FileWriter, FileWriterCache
+from ._guard import Fault, guard, stands_in_for
+from ._tf import summaries, tf, v1
+
+__all__ = ["FileWriter", "FileWriterCache", "audio", "histogram", "image", "scalar", "text"]
+
+
+@stands_in_for("v1.summary.histogram")
+def histogram(name: str, values: Any, collections: Any = None, family: str | None = None) -> Any:
+    """A histogram of the finite `values`, followed by the fraction that is not finite."""
+
+    def build(call: Call, scope: str) -> Any:
+        return _protos.histogram(call.tag, _coerce.numeric(call, values), scope)
+
+    def forward(api: Any, tag: str, step: Any) -> None:
+        api.histogram(tag, values, step)
+
+    return _summarize(name, family, collections, values, build, forward, "HistogramSummary")
+
+
+@stands_in_for("v1.summary.scalar")
+def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Any:
+    """A number, kept even if it is not finite: programs read their loss back from the proto."""
+
+    def build(call: Call, scope: str) -> Any:
+        return _protos.scalar(call.tag, _coerce.scalar_shaped(call, tensor), scope)
+
+    def forward(api: Any, tag: str, step: Any) -> None:
+        api.scalar(tag, tensor, step)
+
+    return _summarize(name, family, collections, tensor, build, forward)
+
+
+@stands_in_for("v1.summary.image")
+def image(
+    name: str, tensor: Any, max_outputs: int = 3, collections: Any = None, family: str | None = None
+) -> Any:
+    """The first images of a `[k, height, width, channels]` batch."""
+
+    def build(call: Call, scope: str) -> Any:
+        limit = _static_count(call, max_outputs)
+        return _protos.image(call.tag, _coerce.numeric(call, tensor), limit, scope)
+
+    def forward(api: Any, tag: str, step: Any) -> None:
+        api.image(tag, tensor, step, max_outputs)
+
+    return _summarize(name, family, collections, tensor, build, forward)
+
+
+@stands_in_for("v1.summary.audio")
+def audio(
+    name: str,
+    tensor: Any,
+    sample_rate: Any,
+    max_outputs: int = 3,
+    collections: Any = None,
+    family: str | None = None,
+) -> Any:
+    """The first clips of a `[k, frames]` or `[k, frames, channels]` batch."""
+
+    def build(call: Call, scope: str) -> Any:
+        limit = _static_count(call, max_outputs)
+        return _protos.audio(call.tag, _coerce.numeric(call, tensor), sample_rate, limit, scope)
+
+    def forward(api: Any, tag: str, step: Any) -> None:
+        clips = _media.with_channels(_coerce.numeric(Call(tag), tensor))
+        api.audio(tag, clips, sample_rate, step, max_outputs)
+
+    return _summarize(name, family, collections, tensor, build, forward)
+
+
+@stands_in_for("v1.summary.text")
+def text(name: str, tensor: Any, collections: Any = None) -> Any:
+    """A string tensor."""
+    if summaries.forwards_to_v2():
+        _api_v2().text(name, tensor, summaries.forwarded_step())
+        return tf.constant(b"")
+    with guard(name):
+        return summaries.stock(v1.summary.text)(name, _coerce.text(tensor), collections)
+    return _nothing(collections)
+
+
+def histogram_op(tag: Any, values: Any, name: str | None = None) -> Any:
+    """Stands in for the `HistogramSummary` op, which older wrappers call directly."""
+    return _as_op(_protos.histogram, _coerce.numeric, tag, values, name or "HistogramSummary")
+
+
+def scalar_op(tags: Any, values: Any, name: str | None = None) -> Any:
+    """Stands in for the `ScalarSummary` op. With a list of tags it stays as it is."""
+    if isinstance(tags, (list, tuple)) or len(getattr(tags, "shape", None) or ()) > 0:
+        return summaries.stock(summaries.gen_logging_ops.scalar_summary)(tags, values, name)
+    return _as_op(_protos.scalar, _coerce.scalar_shaped, tags, values, name or "ScalarSummary")
+
+
+def write_histogram_op(
+    writer: Any, step: Any, tag: Any, values: Any, name: str | None = None
+) -> Any:
+    """Stands in for the op behind `tf.contrib.summary.histogram`."""
+    name = name or "WriteHistogramSummary"
+    return _as_op(_protos.histogram, _coerce.numeric, tag, values, name, writer, step)
+
+
+def write_scalar_op(writer: Any, step: Any, tag: Any, value: Any, name: str | None = None) -> Any:
+    """Stands in for the op behind `tf.contrib.summary.scalar`."""
+    name = name or "WriteScalarSummary"
+    return _as_op(_protos.scalar, _coerce.scalar_shaped, tag, value, name, writer, step)
+
+
+def _api_v2() -> Any:
+    from . import _api_v2  # it cannot be imported in TensorFlow 1, which never forwards
+
+    return _api_v2
+
+
+def _summarize(
+    name: Any,
+    family: str | None,
+    collections: Any,
+    data: Any,
+    build: Callable[[Call, str], Any],
+    forward: Callable[[Any, str, Any], None],
+    default_name: str | None = None,
+) -> Any:
+    if name is not None:
+        name = _coerce.name(name, "")
+    if summaries.forwards_to_v2():
+        with guard(name), summaries.forwarding_scope(name, family) as tag:
+            forward(_api_v2(), tag, summaries.forwarded_step())
+        return tf.constant(b"")
+    if summaries.skip_summary() or _tf.in_xla():
+        return tf.constant("")
+    graph_of = [data] if tf.is_tensor(data) else None
+    with guard(name), summaries.summary_scope(name, family, default_name, graph_of) as (tag, scope):
+        with guard(tag):
+            summary = build(Call(tag), scope)
+            summaries.collect(summary, collections, [v1.GraphKeys.SUMMARIES])
+            _flusher.stop_if_diverged()
+            return summary
+        return _nothing(collections, scope)
+    return _nothing(collections)
+
+
+def _as_op(build: Any, coerce: Any, tag: Any, data: Any, name: str, *into: Any) -> Any:
+    known = tf.get_static_value(tag) if tf.is_tensor(tag) else tag
+    subject = name if known is None else tf.compat.as_str_any(known)
+    summary = None
+    with guard(subject), v1.name_scope(name) as scope:
+        if into and not tf.executing_eagerly():
+            into = into[0], tf.convert_to_tensor(into[1], dtype_hint=tf.int64)
+        summary = build(tag if known is None else subject, coerce(Call(subject), data), scope, into)
+    _flusher.stop_if_diverged()
+    summary = tf.constant("") if summary is None else summary
+    if into:
+        return None if tf.executing_eagerly() else summary.op
+    return summary
+
+
+def _static_count(call: Call, max_outputs: Any) -> int:
+    limit = _coerce.count(call, "max_outputs", max_outputs, 1)
+    if tf.is_tensor(limit):
+        raise Fault("max_outputs", "max_outputs must be known when the graph is built")
+    return limit
+
+
+def _nothing(collections: Any, scope: str | None = None) -> Any:
+    """An empty `Summary`, collected like any other so that `merge_all()` is not None."""
+    summary = tf.constant("", name=scope or "Const")
+    summaries.collect(summary, collections, [v1.GraphKeys.SUMMARIES])
+    return summary

@@ -1,0 +1,87 @@
+"""Gets summaries to the disk: on a timer, before stopping a diverged run, and at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from typing import Any
+
+from . import _ledger, _options
+from ._guard import guard
+from ._tf import eagerly, summaries
+
+_TICK_SECONDS = 0.1
+
+
+class Flushed:
+    """Something that is flushed every `period` seconds for as long as it is alive."""
+
+    def __init__(self, period: float) -> None:
+        self.period, self.due = period, time.monotonic() + period
+        with _lock:
+            _targets.append(weakref.ref(self))
+            if _timer.ident is None:
+                _timer.start()
+
+    def flush(self) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """The last flush. What cannot be written now is counted as dropped."""
+        self.flush()
+
+
+def stop_if_diverged() -> None:
+    if _ledger.must_stop():
+        _ledger.status()  # brings in what XLA steps have recorded
+        for target in _alive():
+            target.flush()
+        writer = summaries.default_writer()
+        if writer is not None:
+            with guard("flush", "writer"), eagerly():
+                writer.flush()
+        _ledger.stop()
+
+
+def _alive() -> list[Any]:
+    with _lock:
+        alive = [target for target in (ref() for ref in _targets) if target is not None]
+        _targets[:] = map(weakref.ref, alive)
+    return alive
+
+
+def _flush_what_is_due() -> None:
+    for target in _alive():
+        # Errors belong to the program's own thread if they are to be raised.
+        if time.monotonic() >= target.due and not _options.current().strict:
+            target.due = time.monotonic() + target.period
+            with guard("flush"):
+                target.flush()
+
+
+def _run() -> None:
+    while not _exiting.wait(_TICK_SECONDS):
+        _flush_what_is_due()
+
+
+@atexit.register
+def _at_exit() -> None:
+    if os.getpid() != _pid:  # a forked child must not write its parent's summaries again
+        return
+    _exiting.set()
+    if _timer.is_alive():
+        _timer.join()
+    _ledger.status()
+    for target in _alive():
+        target.finish()
+    _ledger.say_digest()
+
+
+_pid = os.getpid()
+_lock = threading.RLock()
+_targets: list[weakref.ref[Flushed]] = []
+_exiting = threading.Event()
+_timer = threading.Thread(target=_run, name="safesummary", daemon=True)

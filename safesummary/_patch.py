@@ -1,0 +1,53 @@
+"""Replaces one function or method in place, and puts it back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from typing import Any, Callable
+
+Undo = Callable[[], None]
+Router = Callable[[Any], Callable[..., Any]]
+"""Given the stock function, returns what a call should run."""
+
+
+def _trampoline(*args: Any, _safesummary_route: Any, **kwargs: Any) -> Any:
+    return _safesummary_route()(*args, **kwargs)
+
+
+def replace(owner: Any, name: str, router: Router) -> Undo:
+    """Afterwards the stock function is the `__stock__` attribute of `owner.<name>`."""
+    target = getattr(owner, name)
+    if not callable(target):
+        raise TypeError(f"{name} is not callable")
+    plain = isinstance(target, types.FunctionType) and not target.__closure__
+    if plain and not isinstance(owner, type):
+        return _swap_code(target, router)
+
+    @functools.wraps(target)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return router(target)(*args, **kwargs)
+
+    vars(wrapper).update(__stock__=target, autograph_info__=None)
+    inherited = isinstance(owner, type) and name not in vars(owner)
+    setattr(owner, name, wrapper)
+    return lambda: delattr(owner, name) if inherited else setattr(owner, name, target)
+
+
+def _swap_code(target: Any, router: Router) -> Undo:
+    """Changes the function object itself, and so also every name that was bound to it before."""
+    stock: Any = types.FunctionType(target.__code__, target.__globals__, None, target.__defaults__)
+    stock.__kwdefaults__ = target.__kwdefaults__
+    attributes = dict(vars(target))
+    vars(target).update(
+        __stock__=stock, __signature__=inspect.signature(target), autograph_info__=None
+    )
+    target.__kwdefaults__ = {"_safesummary_route": lambda: router(stock)}
+    target.__code__ = _trampoline.__code__
+
+    def undo() -> None:
+        target.__code__, target.__kwdefaults__ = stock.__code__, stock.__kwdefaults__
+        target.__dict__ = attributes
+
+    return undo

@@ -1,0 +1,42 @@
+"""The names of the scalars written beside a summary. Writers and readers share them."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+PREFIX = "nonfinite/"
+FRACTION = "fraction"
+KINDS = ("nan", "posinf", "neginf")
+KIND_LABELS = ("NaN", "+Inf", "-Inf")
+
+_COMPANION = re.compile(rf"{PREFIX}(.*)/({FRACTION}|{'|'.join(KINDS)})", re.DOTALL)
+
+
+class Companion(NamedTuple):
+    tag: str
+    leaf: str
+
+
+def companion(tag: Any, leaf: str) -> Any:
+    """`nonfinite/<tag>/<leaf>`, for a `str` or a string tensor."""
+    return PREFIX + tag + ("/" + leaf)
+
+
+def on_replica(tag: str, replica: int) -> str:
+    return f"{tag}/replica_{replica}"
+
+
+def parse(name: str) -> Companion | None:
+    match = _COMPANION.fullmatch(name)
+    return Companion(*match.groups()) if match else None
+
+
+def owner(name: str) -> str:
+    """The tag that a v1 image or audio value was logged under: stock appends to it."""
+    return re.sub(r"/(image|audio)(/\d+)?$", "", name)
+
+
+def printable(text: str) -> str:
+    """`text` with everything that a terminal would act on spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,57 @@
+"""TensorFlow. Its private API and all differences between its versions stay in this package."""
+
+from __future__ import annotations
+
+try:
+    import tensorflow
+except ModuleNotFoundError as error:
+    if error.name != "tensorflow":
+        raise
+    raise ModuleNotFoundError(
+        "safesummary: TensorFlow is not installed; run `pip install tensorflow tensorboard`",
+        name="tensorflow",
+    ) from None
+
+from .context import (
+    attached,
+    building_for_export,
+    eagerly,
+    in_function,
+    in_session_graph,
+    in_xla,
+    on_tpu,
+    replica_id,
+    unobserved,
+    user_line,
+    without_autograph,
+)
+from .functions import at_call_time, call, cond, in_python, loop, on_every_call
+
+compat = tensorflow.compat
+tf = compat.v2
+v1 = compat.v1
+IS_V1 = tensorflow.__version__.startswith("1.")
+
+__all__ = [
+    "IS_V1",
+    "at_call_time",
+    "attached",
+    "building_for_export",
+    "call",
+    "compat",
+    "cond",
+    "eagerly",
+    "in_function",
+    "in_python",
+    "in_session_graph",
+    "in_xla",
+    "loop",
+    "on_every_call",
+    "on_tpu",
+    "replica_id",
+    "tf",
+    "unobserved",
+    "user_line",
+    "v1",
+    "without_autograph",
+]

@@ -1,0 +1,112 @@
+"""Where the current call is being made: eagerly, in which kind of graph, on which replica."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from typing import Any, Iterator, TypeVar
+
+from tensorflow.compat import v2 as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import control_flow_util
+from tensorflow.python.util import tf_stack
+
+T = TypeVar("T")
+
+eagerly = context.eager_mode
+
+_LIBRARY_FILE = re.compile(
+    r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras|tf_slim|tflearn)[/\\](python|src|plugins|contrib)"
+    r"|[/\\](tf_slim|tflearn)[/\\]|[/\\](contextlib|threading|weakref)\.py$|^<frozen "
+)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def attached(graph: Any, name: str) -> list[Any]:
+    """A list that lives as long as `graph`. Unlike a collection, it is not shared or exported."""
+    if not hasattr(graph, f"_safesummary_{name}"):
+        setattr(graph, f"_safesummary_{name}", [])
+    return getattr(graph, f"_safesummary_{name}")
+
+
+def in_session_graph() -> bool:
+    return not ops.executing_eagerly_outside_functions()
+
+
+def in_function() -> bool:
+    return ops.get_default_graph().building_function
+
+
+def in_xla() -> bool:
+    return not tf.executing_eagerly() and control_flow_util.GraphOrParentsInXlaContext(
+        ops.get_default_graph()
+    )
+
+
+class _OneTraceForXla:
+    def RequiresUniqueFunctionRetracing(self) -> bool:
+        return True
+
+
+_ONE_TRACE_FOR_XLA = _OneTraceForXla()
+
+
+def retrace_for_xla(enclosing_xla_context: Any) -> Any:
+    """Gives a `tf.function` a second trace for use inside XLA, where summaries are built otherwise."""
+    found = enclosing_xla_context()
+    if found is None or found.RequiresUniqueFunctionRetracing():
+        return found
+    return _ONE_TRACE_FOR_XLA
+
+
+def building_for_export() -> bool:
+    save_context = sys.modules.get("tensorflow.python.saved_model.save_context")  # not in 1.15
+    return save_context is not None and save_context.in_save_context()
+
+
+def on_tpu() -> bool:
+    """TPUs carry summaries out of XLA in their own way, with which we must not interfere."""
+    return not tf.executing_eagerly() and "TPU" in type(tf.distribute.get_strategy()).__name__
+
+
+def replica_id() -> int:
+    """The replica that this code is run or traced for; 0 outside `strategy.run`."""
+    replica = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+    if replica is None:
+        return 0
+    number = replica._replica_id_in_sync_group
+    return int((tf.get_static_value(number) if tf.is_tensor(number) else number) or 0)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Hides ops from `enable_check_numerics()`, which would raise on the values we count."""
+    thread = context.context()._thread_local_data
+    callbacks = getattr(thread, "op_callbacks", None)
+    if not callbacks:
+        yield
+        return
+    thread.op_callbacks = []
+    try:
+        yield
+    finally:
+        thread.op_callbacks = callbacks
+
+
+def without_autograph(function: T) -> T:
+    """Keeps AutoGraph from rewriting `function`, and so everything that it calls."""
+    target: Any = function
+    target.autograph_info__ = None
+    return function
+
+
+def user_line() -> str:
+    """`file.py:line` of the innermost caller outside the libraries, seen through AutoGraph."""
+    for frame in reversed(list(tf_stack.extract_stack())):
+        filename, line = frame.filename, frame.lineno
+        if not filename.startswith(_PACKAGE) and not _LIBRARY_FILE.search(filename):
+            return f"{os.path.basename(filename)}:{line}"
+    return ""
