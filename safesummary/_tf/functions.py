@@ -198,6 +198,8 @@ def _defined(body: Callable[..., Any], signature: tuple[Any, ...], jit: bool, in
         defined = _defun(*_bind(body, signature), noinline=(jit or not inline) or None)
     if jit:
         defined._set_c_attrs({"_XlaMustCompile": _TRUE})
+    if jit or not inline:  # or Grappler would optimise a copy for each tag
+        defined._set_c_attrs({"_nospecialize": _TRUE})
     return defined
 
 

@@ -1,0 +1,1 @@
+"""What logging costs, against stock TensorFlow in the same run. See docs/performance.md."""

@@ -1,0 +1,109 @@
+"""The results as Markdown tables and as a plot."""
+
+import importlib.util
+import sys
+
+from .targets import label
+
+TITLES = {
+    "per_call": "One histogram",
+    "small_calls": "Scalars, and calls that are not recorded",
+    "first_epoch": "First epoch",
+    "graph_build": "A v1 graph",
+    "training": "Training step",
+    "report": "safesummary report",
+}
+
+
+def markdown(results):
+    machine = ", ".join(f"{k}: {v}" for k, v in results["machine"].items() if k != "devices")
+    parts = [f"{machine}\n\nTimes are medians in ms, ± half the interquartile range.\n"]
+    if results["quick"]:
+        parts.append("This was a quick run: its figures mean nothing.\n")
+    for section, title in TITLES.items():
+        rows = results.get(section, [])
+        for heading, key, cell in (
+            (title, "ms", _time),
+            (f"{title}: first call, ms", "first_ms", lambda row: _number(row.get("first_ms"))),
+            (f"{title}: extra memory, MB", "extra_mb", lambda row: _number(row.get("extra_mb"))),
+        ):
+            if any(key in row for row in rows):
+                parts.append(_comparison(heading, rows, cell, with_ratio=key == "ms"))
+    if results.get("soak"):
+        lines = [
+            [row["case"], " ".join(map(_number, row["resident_mb"])), f"{row['dropped']:,}"]
+            for row in results["soak"]
+        ]
+        parts.append(_table("Soak", ["", "resident MB at each fifth", "dropped"], lines))
+    if results["targets"]:
+        lines = [
+            [row["case"], f"{row['ratio']:.2f}x", f"{row['floor']:.2g}x", "met" if row["met"] else "MISSED"]
+            for row in results["targets"]
+        ]
+        parts.append(_table("Targets", ["", "stock / ours", "floor", ""], lines))
+    return "\n".join(parts)
+
+
+def plot(results, path):
+    rows = [
+        row
+        for row in results.get("per_call", ())
+        if (row["dtype"], row["content"]) == ("float32", "clean") and "ms" in row
+    ]
+    if not rows:
+        return
+    if not importlib.util.find_spec("matplotlib"):
+        print("Install matplotlib to get the plot.", file=sys.stderr)
+        return
+    from matplotlib.figure import Figure
+
+    panels = list(dict.fromkeys((row["device"], row["mode"]) for row in rows))
+    figure = Figure(figsize=(3.6 * len(panels), 3.6), dpi=100, constrained_layout=True)
+    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    sizes = sorted({row["size"] for row in rows})
+    for axes, panel in zip(all_axes, panels):
+        for name in dict.fromkeys(row["contender"] for row in rows):
+            line = [r for r in rows if (r["device"], r["mode"], r["contender"]) == (*panel, name)]
+            width = 2.5 if name == "safesummary" else 1
+            axes.loglog([r["size"] for r in line], [r["ms"] for r in line], ".-", lw=width, label=name)
+        axes.set(title=", ".join(panel), xlabel="float32 elements", xticks=sizes)
+        axes.set_xticklabels([label(size) for size in sizes])
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+    all_axes[0].set_ylabel("ms per histogram")
+    all_axes[0].legend(fontsize=8)
+    figure.savefig(path)
+
+
+def _number(value):
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
+
+
+def _time(row):
+    spread = f" ±{50 * (row['q3_ms'] - row['q1_ms']) / row['ms']:.0f}%" if "q1_ms" in row else ""
+    return row.get("failed") or _number(row.get("ms")) + spread
+
+
+def _comparison(title, rows, cell, with_ratio):
+    names = list(dict.fromkeys(row["contender"] for row in rows))
+    with_ratio = with_ratio and "stock" in names
+    cases = {}
+    for row in rows:
+        case = row.get("case") or f"{label(row['size'])} {row['dtype']}, {row['content']}, {row['mode']}"
+        cases.setdefault(f"{row['device']}: {case}", {})[row["contender"]] = row
+    lines = []
+    for case, by_name in cases.items():
+        lines.append([case, *(cell(by_name[name]) for name in names)])
+        if with_ratio:
+            stock = by_name["stock"].get("ms")
+            lines[-1].append(f"{stock / by_name['safesummary']['ms']:.1f}x" if stock else "")
+    return _table(title, ["", *names, *(["stock / ours"] if with_ratio else [])], lines)
+
+
+def _table(title, header, lines):
+    widths = [max(3, *map(len, column)) for column in zip(header, *lines)]
+    rows = [header, ["-" * width for width in widths], *lines]
+    text = ("| " + " | ".join(map(str.ljust, row, widths)) + " |\n" for row in rows)
+    return f"## {title}\n\n" + "".join(text)
