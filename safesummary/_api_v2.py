@@ -211,15 +211,15 @@ def _histogram_unpacker(buckets: Any) -> Callable[[np.ndarray], Any]:
 def _if_recording(name: Any, kind: str, record: Callable[[str], Any]) -> Any:
     """Runs `record(tag)` where stock would record. It returns None if it skips the summary."""
     if summaries.state().writer is None:
-        return tf.constant(False)
+        return _skipped()
     recording = summaries.recording()
     if recording is False:
-        return tf.constant(False)
+        return _skipped()
     tag = summaries.full_tag(_coerce.name(name, kind))
 
     def attempt() -> Any:
         written = record(tag)
-        return written if tf.is_tensor(written) else tf.constant(bool(written))
+        return written if _tf.is_tensor(written) else _tf.constant(bool(written), tf.bool)
 
     if tf.executing_eagerly():
         written = attempt()
@@ -227,7 +227,7 @@ def _if_recording(name: Any, kind: str, record: Callable[[str], Any]) -> Any:
         _flusher.stop_if_diverged()
         return written
     with tf.name_scope(kind), _tf.unobserved():
-        written = _tf.cond(recording, attempt, lambda: tf.constant(False))
+        written = _tf.cond(recording, attempt, _skipped)
     summaries.add_to_summary_ops(written)
     return written
 
@@ -282,7 +282,7 @@ def _begin(tag: str) -> Call:
 
 
 def _skipped() -> Any:
-    return tf.constant(False)
+    return _tf.constant(False, tf.bool)
 
 
 def _cannot_leave_xla() -> Fault:

@@ -28,7 +28,7 @@ class Call:
         report(self.tag, fault, self.where)
 
     def require(self, condition: Any, fault: Fault) -> None:
-        if tf.is_tensor(condition) and not tf.executing_eagerly():
+        if _tf.is_tensor(condition) and not tf.executing_eagerly():
             self.where = _tf.user_line() if self.where is None else self.where
             self.checks.append((condition, fault))
         elif not condition:

@@ -20,6 +20,7 @@ MAX_BUCKETS = 100_000
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 
+_PLAIN = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
 _SET_A_STEP = "pass step=<integer>, or call tf.summary.experimental.set_step(<integer>)"
 
 
@@ -37,6 +38,8 @@ def numeric(call: Call, data: Any) -> Any:
 
     A dense tensor of a common dtype comes back as it is, with no op added to the graph.
     """
+    if _tf.is_tensor(data) and data.dtype in _PLAIN:
+        return data
     if isinstance(data, tf.IndexedSlices):
         call.report(Fault("sparse", "got IndexedSlices", "used the stored values", error=None))
         return numeric(call, data.values)
@@ -76,6 +79,8 @@ def scalar_shaped(call: Call, data: Any) -> Any:
 
 def scalar(call: Call, tensor: Any) -> Any:
     """The one value of a numeric tensor, as it would be stored."""
+    if tensor.dtype is tf.float32 and tensor.shape.rank == 0:
+        return tensor
     single, value = _only_element(tensor)
     shape = f" (its shape is {tensor.shape})" if single is False else ""
     advice = "reduce it first, or log a histogram"
@@ -95,6 +100,8 @@ def step(call: Call, value: Any) -> Any:
     value = summaries.state().step if value is None else value
     if type(value) is int and abs(value) <= INT64_MAX:
         return value
+    if _tf.is_tensor(value) and value.dtype is tf.int64 and value.shape.rank == 0:
+        return value
     if value is None:
         raise Fault("step", f"no step is set: {_SET_A_STEP}")
     usable, number, dtype = _integer(value, -INT64_MAX - 1, INT64_MAX)
@@ -110,10 +117,10 @@ def buckets(call: Call, value: Any) -> Any:
     usable, number, dtype = _integer(value, -INT32_MAX, MAX_BUCKETS)
     usable = usable if dtype.is_integer else False
     detail = f"buckets is not an integer of at most {MAX_BUCKETS}"
-    if tf.is_tensor(usable) and _tf.in_xla():
+    if _tf.is_tensor(usable) and _tf.in_xla():
         usable, detail = False, "buckets must be a constant under XLA"
     call.require(usable, Fault("buckets", detail, f"used {DEFAULT_BUCKETS}"))
-    if tf.is_tensor(usable):
+    if _tf.is_tensor(usable):
         return tf.where(usable, tf.maximum(number, 0), tf.constant(DEFAULT_BUCKETS, tf.int64))
     return max(number, 0) if usable else DEFAULT_BUCKETS
 

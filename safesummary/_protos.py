@@ -62,7 +62,8 @@ def _build(
         )
         tag = tf.convert_to_tensor(tag, tf.string, name="tag")
         static = (body, where, shape, len(into), _options.current())
-        return _tf.call(_summary, *static, tag, data, *tensors, *settings, *into, name=name)[0]
+        args = (tag, data, *tensors, *settings, *into)
+        return _tf.call(_summary, *static, *args, inline=False, name=name)[0]
 
 
 def _summary(
@@ -103,7 +104,7 @@ def _plan(values: Any) -> Plan:
 def _histogram(call: Call, step: Any, values: Any, plan: Plan) -> Callable[[], Any]:
     def sweep(block: int) -> Any:
         if block:
-            return _rarely(_large_histogram, call, step, values, plan, block)
+            return _large_histogram(call, step, values, plan, block)
         copy = _private_copy(values)
         if not values.dtype.is_floating:
             return _clean(call, _stock_histogram(call.tag, copy))
@@ -111,7 +112,7 @@ def _histogram(call: Call, step: Any, values: Any, plan: Plan) -> Callable[[], A
         return _tf.cond(
             tf.math.is_finite(tf.reduce_sum(copy)),
             lambda: _clean(call, _stock_histogram(call.tag, copy)),
-            lambda: _rarely(_masked_histogram, call, step, copy),
+            lambda: _masked_histogram(call, step, copy),
         )
 
     return lambda: _reduce.by_size(values, plan, sweep)
@@ -208,7 +209,7 @@ def _audio(call: Call, step: Any, clips: Any, rate: Any, max_outputs: int) -> Ca
 def _finish(call: Call, step: Any, point: Point, instead: str, keep: bool = False) -> Any:
     return _tf.cond(
         _reduce.total(point.nonfinite) > 0,
-        lambda: _rarely(_dirty, call, step, *point, instead, keep),
+        lambda: _dirty(call, step, point, instead, keep),
         lambda: _clean(call, point.value),
     )
 
@@ -220,10 +221,8 @@ def _clean(call: Call, summary: Any) -> Any:
     return _record.after(ops, summary) if ops else summary
 
 
-def _dirty(
-    call: Call, step: Any, summary: Any, size: Any, counts: Any, instead: str, keep: bool
-) -> Any:
-    point = Point(summary, size, counts)
+def _dirty(call: Call, step: Any, point: Point, instead: str, keep: bool) -> Any:
+    summary, size, counts = point
     with tf.device("cpu:0"):
         own = summary if keep else tf.where(_reduce.total(counts) < size, summary, "")
     values = _record.companions(point)
@@ -231,18 +230,6 @@ def _dirty(
         _companion(call.tag, *pair) for pair in zip((_tags.FRACTION, *_tags.KINDS), values)
     ]
     return _record.after(call.nonfinite(step, point, instead), _merge([own, *companions]))
-
-
-def _rarely(part: Body, call: Call, *args: Any) -> Any:
-    """`part(call, *args)` in a function that is not inlined, to keep each call's graph small."""
-    if tf.executing_eagerly():
-        return part(call, *args)
-    tag = tf.convert_to_tensor(call.tag)
-    return _tf.call(_part, part, _options.current(), tag, *args, inline=False)[0]
-
-
-def _part(part: Body, options: Any, tag: Any, *args: Any) -> list[Any]:
-    return [part(Call(tag, portable=True), *args)]
 
 
 def _companion(tag: Any, leaf: str, value: Any) -> Any:

@@ -49,7 +49,7 @@ def write(call: Call, series: Series, step: Any, point: Point, instead: str) -> 
         if first_replica:
             ops.append(put_value())
             if _options.current().fraction == "always":
-                ops.append(put_companion(_tags.FRACTION, np.float32(0)))
+                ops.append(put_companion(_tags.FRACTION, _tf.constant(0.0, tf.float32)))
         return after(ops, first_replica)
 
     def dirty() -> Any:
@@ -67,12 +67,16 @@ def write(call: Call, series: Series, step: Any, point: Point, instead: str) -> 
 
 def write_tensor(handle: Any, step: Any, tag: Any, value: Any, metadata: Any) -> Any:
     with tf.device("cpu:0"):
+        step = _tf.constant(step, tf.int64) if type(step) is int else step
+        tag = _tf.constant(tag, tf.string) if type(tag) is str else tag
+        metadata = _tf.constant(metadata, tf.string) if type(metadata) is bytes else metadata
+        value = value if _tf.is_tensor(value) else tf.constant(value)
         return summaries.gen_summary_ops.write_summary(handle, step, value, tag, metadata)
 
 
 def companions(point: Point) -> list[Any]:
     """The non-finite fraction and the three counts, as float32 scalars."""
-    if not tf.is_tensor(point.nonfinite):
+    if not _tf.is_tensor(point.nonfinite):
         return list(np.array([point.nonfinite.sum() / point.size, *point.nonfinite], np.float32))
     counts = tf.cast(point.nonfinite, tf.float64)
     fraction = tf.reduce_sum(counts, keepdims=True) / tf.cast(point.size, tf.float64)
@@ -84,4 +88,4 @@ def after(ops: list[Any], result: Any) -> Any:
     if tf.executing_eagerly():
         return result
     with tf.control_dependencies(ops):
-        return tf.identity(result) if tf.is_tensor(result) else tf.constant(result)
+        return tf.identity(result) if _tf.is_tensor(result) else tf.constant(result)

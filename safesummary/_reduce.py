@@ -7,6 +7,7 @@ small one goes through plain ops. Without XLA the same blocks bound the memory o
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -76,10 +77,11 @@ def tally(value: Any, values: Any) -> Point:
 
 def scalar(value: Any) -> Point:
     """A float32 scalar and its counts."""
-    number = value.numpy() if tf.executing_eagerly() else value
-    top = np.finfo(np.float32).max
     if tf.executing_eagerly():
-        return Point(value, 1, np.array([number != number, number > top, number < -top], np.int64))
+        number = float(value)
+        found = [math.isnan(number), number == math.inf, number == -math.inf]
+        return Point(value, 1, np.array(found, np.int64))
+    top = tf.float32.max
     kinds = tf.stack([tf.math.is_nan(value), value > top, value < -top])
     return Point(value, tf.ones([], tf.int64), tf.cast(kinds, tf.int64))
 
@@ -91,7 +93,7 @@ def limit_counts(values: Any, plan: Plan, block: int) -> list[Any]:
 
 
 def total(counts: Any) -> Any:
-    return tf.reduce_sum(counts) if tf.is_tensor(counts) else counts.sum()
+    return tf.reduce_sum(counts) if _tf.is_tensor(counts) else sum(counts.tolist())
 
 
 def plan_for(values: Any) -> Plan:

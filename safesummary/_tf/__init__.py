@@ -25,7 +25,7 @@ from .context import (
     user_line,
     without_autograph,
 )
-from .functions import at_call_time, call, cond, in_python, loop, on_every_call
+from .functions import at_call_time, call, cond, constant, in_python, is_tensor, loop, on_every_call
 
 compat = tensorflow.compat
 tf = compat.v2
@@ -40,11 +40,13 @@ __all__ = [
     "call",
     "compat",
     "cond",
+    "constant",
     "eagerly",
     "in_function",
     "in_python",
     "in_session_graph",
     "in_xla",
+    "is_tensor",
     "loop",
     "on_every_call",
     "on_tpu",

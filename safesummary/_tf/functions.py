@@ -20,6 +20,22 @@ from .context import attached, eagerly, in_session_graph
 _TRUE = attr_value_pb2.AttrValue(b=True)
 
 
+def is_tensor(value: Any) -> bool:
+    """For values that are already coerced. `tf.is_tensor` takes 20 µs to say no."""
+    return isinstance(value, tf.Tensor)
+
+
+def constant(value: Hashable, dtype: Any) -> Any:
+    """A scalar on the host. Eagerly, making one costs more than the op that reads it."""
+    return _eager_constant(value, dtype) if tf.executing_eagerly() else tf.constant(value, dtype)
+
+
+@functools.lru_cache(maxsize=8192)
+def _eager_constant(value: Hashable, dtype: Any) -> Any:
+    with tf.device(None), tf.device("cpu:0"):
+        return tf.constant(value, dtype)
+
+
 def call(
     body: Callable[..., Sequence[Any]],
     *args: Any,
@@ -47,7 +63,7 @@ def call(
 
 def cond(predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`tf.cond` for branches that return a tensor or a list, or `if` where the answer is known."""
-    if not tf.is_tensor(predicate) or isinstance(predicate, ops.EagerTensor):
+    if not is_tensor(predicate) or isinstance(predicate, ops.EagerTensor):
         return then() if predicate else otherwise()
     if not _in_defun():
         return tf.cond(predicate, then, otherwise)
@@ -99,7 +115,7 @@ def loop(
 def in_python(action: Callable[..., None], *args: Any) -> Any:
     """Runs `action` on the values of `args`: now, or from the graph of a `tf.function`."""
     if tf.executing_eagerly():
-        return action(*(arg.numpy() if tf.is_tensor(arg) else arg for arg in args))
+        return action(*(arg.numpy() if is_tensor(arg) else arg for arg in args))
 
     def run(*values: Any) -> bool:
         with eagerly():

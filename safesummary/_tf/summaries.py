@@ -60,7 +60,7 @@ def recording() -> Any:
     condition = condition() if callable(condition) else condition
     if condition is None:
         return True
-    if tf.is_tensor(condition) and not tf.executing_eagerly():
+    if not tf.executing_eagerly() and tf.is_tensor(condition):
         condition = tf.convert_to_tensor(condition)
         known = tf.get_static_value(condition)
         return condition if known is None else bool(known)
@@ -98,10 +98,6 @@ def is_exportable(writer: Any) -> bool:
 
 def handle(writer: Any) -> Any:
     return writer._resource
-
-
-def is_distributed(writer: Any) -> bool:
-    return getattr(writer, "_mesh", None) is not None
 
 
 def unflushed_writer(logdir: str, suffix: str) -> Any:
