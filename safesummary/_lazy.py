@@ -25,8 +25,9 @@ def stand_in(
         return load(f"_api_{which}"), getattr(load("_tf").compat, which).summary
 
     def names() -> list[str]:
-        mirrored = (name for name in dir(sources()[1]) if not name.startswith("_"))
-        return sorted({*namespace.get("_OWN", ()), *own, *mirrored})
+        safe, stock = sources()
+        mirrored = (name for name in dir(stock) if not name.startswith("_"))
+        return sorted({*namespace.get("_OWN", ()), *own, *safe.__all__, *mirrored})
 
     def find(name: str) -> Any:
         if name == "__all__":

@@ -154,7 +154,7 @@ def _has_gpu() -> bool:
 def _on_host(values: Any, buckets: int) -> Binned | None:
     if not tf.executing_eagerly() or _on_gpu(values) or values.shape.num_elements() >= HOST_LIMIT:
         return None
-    result = _host.bin_values(np.asarray(values), max(buckets, 1))
+    result = _host.bin_values(np.asarray(values.numpy()), max(buckets, 1))
     return None if result is None else Binned(*result)
 
 

@@ -1,0 +1,71 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+import hypothesis
+import pytest
+import tensorflow as tf
+from support import IS_V1, Log
+
+import safesummary
+from safesummary import _checkpoints, _ledger, _options
+from safesummary._tf import summaries
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+if not IS_V1:
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("tf2") and IS_V1:
+        pytest.skip("needs TensorFlow 2")
+    if item.get_closest_marker("gpu") and not tf.config.experimental.list_physical_devices("GPU"):
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(request):
+    """Runs each test strict. A lenient one still fails on an error that we did not foresee."""
+    strict = request.node.get_closest_marker("lenient") is None
+    safesummary.configure(**_options.Options(strict=strict)._asdict())
+    yield
+    unforeseen = safesummary.status().dropped.get("error")
+    safesummary.uninstall()
+    _ledger.reset()
+    _checkpoints._newest.clear()
+    if not IS_V1:
+        summaries.state().writer = summaries.state().step = None
+    assert not unforeseen
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "logs")
+
+
+@pytest.fixture
+def stock_log(tmp_path):
+    return Log(tmp_path / "stock")
+
+
+@pytest.fixture
+def said(capfd):
+    """Gives our lines on standard error so far, from Python and from graphs alike."""
+    lines = []
+
+    def read():
+        lines.extend(x for x in capfd.readouterr().err.splitlines() if "safesummary:" in x)
+        return list(lines)
+
+    return read

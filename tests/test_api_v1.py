@@ -1,0 +1,228 @@
+"""`import safesummary.v1 as summary` against `tf.compat.v1.summary`."""
+
+import inspect
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensors
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import (
+    INF,
+    IS_V1,
+    NAN,
+    finite_part,
+    kinds_in,
+    parse,
+    python,
+    record,
+    run_v1,
+    succeeded,
+    v1,
+)
+
+import safesummary
+import safesummary.v1 as summary
+from safesummary import _reduce
+
+SMALL, LARGE = _reduce.CPU_BLOCKS[0], _reduce.CPU_BLOCKS[-1]
+DTYPES = [np.float16, np.float32, np.float64] * 2 + [np.int32, np.int64, np.uint8, np.bool_]
+DTYPES += [] if IS_V1 else [tf.bfloat16.as_numpy_dtype]
+
+
+def check_against_stock(array, known_shapes, exact):
+    found = parse(run_v1(lambda x: summary.histogram("h", x), array, known_shapes=known_shapes))
+    finite = finite_part(array).astype(np.float64)
+    if finite.size or not array.size:
+        expected = parse(run_v1(lambda x: v1.summary.histogram("h", x), finite))["h"]
+        if not exact:
+            assert found["h"].sum == pytest.approx(expected.sum, abs=1e-9 * np.abs(finite).sum())
+            assert found["h"].sum_squares == pytest.approx(expected.sum_squares)
+            found["h"].sum, found["h"].sum_squares = expected.sum, expected.sum_squares
+        assert found["h"] == expected
+    else:
+        assert "h" not in found
+    counts = [found.get(f"nonfinite/h/{kind}", 0) for kind in ("nan", "posinf", "neginf")]
+    assert counts == kinds_in(array)
+    assert found["nonfinite/h/fraction"] == np.float32(sum(counts) / max(array.size, 1))
+
+
+@settings(max_examples=60)
+@given(tensors.arrays(dtypes=DTYPES), st.booleans())
+def test_a_histogram_is_stocks_histogram_of_the_finite_values(array, known_shapes):
+    check_against_stock(array, known_shapes, exact=True)
+
+
+@settings(max_examples=20)
+@given(tensors.arrays([(SMALL,), (3, SMALL - 1), (LARGE + 77,)], DTYPES), st.booleans())
+def test_so_is_a_large_one_but_for_the_rounding_of_its_sums(array, known_shapes):
+    check_against_stock(array, known_shapes, exact=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_on_and_beside_every_limit_fall_where_stock_puts_them(dtype):
+    from safesummary._kernels import V1_LIMITS
+
+    limits = V1_LIMITS[1:-1].astype(dtype)
+    limits = limits[limits != 0]
+    beside = [np.nextafter(limits, dtype(side)) for side in (INF, -INF)]
+    array = np.resize(np.concatenate([limits, *beside, dtype([0, -0.0, 1e30, -1e30])]), SMALL)
+    check_against_stock(array, True, exact=False)
+
+
+@pytest.mark.parametrize("size", [2, SMALL])
+def test_the_extremes_of_float64_are_counted(size):
+    top = np.finfo(np.float64).max
+    histogram = parse(run_v1(lambda x: summary.histogram("h", x), np.resize([top, -top], size)))["h"]
+    assert histogram.num == sum(histogram.bucket) == size
+
+
+def test_stock_fails_on_what_we_count():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Nan in summary histogram"):
+        run_v1(lambda x: v1.summary.histogram("h", x), [1, NAN])
+
+
+def test_every_name_of_stock_is_there_with_its_parameters():
+    for name in (name for name in dir(v1.summary) if not name.startswith("_")):
+        stock, ours = getattr(v1.summary, name), getattr(summary, name)
+        if inspect.isfunction(stock) or name == "FileWriter":
+            assert list(inspect.signature(ours).parameters) == list(
+                inspect.signature(stock).parameters
+            )
+    assert not IS_V1 or safesummary.histogram is summary.histogram
+
+
+def build_all(api):
+    weight = v1.get_variable("dense/kernel", initializer=[1.0, 2.0])
+    pixels = tf.ones([2, 3, 3, 1])
+    with tf.name_scope("train"):
+        tensors = [
+            api.histogram(weight.name, weight),
+            api.histogram("h", weight, family="family"),
+            api.histogram("h", [1, 2], collections=["mine"]),
+            api.scalar("loss", weight[0]),
+            api.scalar("loss", 2),
+            api.image("image", pixels, max_outputs=1),
+            api.audio("audio", pixels[..., 0, 0], 8000),
+            api.text("text", tf.constant("words")),
+        ]
+    return tensors, api.merge_all(), api.merge_all("mine"), api.merge(tensors[:2])
+
+
+def test_tags_tensor_names_collections_and_random_seeds_are_stocks():
+    safesummary.configure(fraction="nonfinite")
+
+    def describe(api):
+        with tf.Graph().as_default() as graph, v1.Session() as session:
+            v1.set_random_seed(1)
+            tensors, *merged = build_all(api)
+            noise = v1.random_normal([2])
+            session.run(v1.global_variables_initializer())
+            collected = [x.name for x in graph.get_collection(v1.GraphKeys.SUMMARIES)]
+            return [x.name for x in tensors], collected, session.run(merged), list(noise.eval())
+
+    assert describe(summary) == describe(v1.summary)
+
+
+def test_a_scalar_keeps_its_value_and_comes_before_its_companions():
+    found = parse(run_v1(lambda x: summary.scalar("loss", x), np.float64(1e300)))
+    assert list(found.items()) == [
+        ("loss", INF),
+        ("nonfinite/loss/fraction", 1),
+        ("nonfinite/loss/nan", 0),
+        ("nonfinite/loss/posinf", 1),
+        ("nonfinite/loss/neginf", 0),
+    ]
+
+
+def test_nonfinite_pixels_and_samples_are_counted():
+    def build(x):
+        summary.image("image", tf.reshape(x, [1, 2, 2, 1]))
+        summary.audio("audio", tf.reshape(x, [1, 4]), 8000)
+        return summary.merge_all()
+
+    found = parse(run_v1(build, np.float32([0.5, NAN, INF, 1])))
+    assert found["nonfinite/image/fraction"] == found["nonfinite/audio/fraction"] == 0.5
+    assert {"image/image/0", "audio/audio/0"} <= set(found)
+
+
+def test_a_session_says_it_once_and_its_writer_knows_the_step(log, said):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [2])
+        merged, writer = summary.histogram("h", x), summary.FileWriter(log.path, session.graph)
+        for step, row in enumerate([[1, 2], [1, NAN], [INF, NAN]]):
+            writer.add_summary(session.run(merged, {x: row}), step)
+        writer.close()
+    assert log.fractions("h") == {0: 0, 1: 0.5, 2: 1} and log.steps("h") == [0, 1]
+    assert said() == [
+        "safesummary: 'h' is not finite: 1 NaN, 0 +Inf and 0 -Inf out of 2; "
+        "left them out of the histogram. See nonfinite/h/fraction"
+    ]
+    assert safesummary.status().nonfinite == {"h": (1, 2, 2, 2, 1, 0)}
+
+
+@pytest.mark.parametrize("size", [20_000, 4 * SMALL + 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_variable_may_turn_nan_during_the_same_run(size, dtype):
+    config = v1.ConfigProto(inter_op_parallelism_threads=4)
+    with tf.Graph().as_default(), v1.Session(config=config) as session:
+        weight = v1.Variable(np.ones(size, dtype), use_resource=False)
+        fetches = summary.histogram("h", weight), v1.assign_add(weight, weight * NAN).op
+        for _ in range(150):
+            session.run(weight.initializer)
+            found = parse(session.run(fetches)[0])
+            finite = found["h"].num if "h" in found else 0
+            assert finite + found.get("nonfinite/h/nan", 0) == size
+
+
+def test_summaries_may_sit_in_control_flow_and_beside_gradients():
+    def build(x):
+        square = x * x
+        inside = tf.cond(x[0] > 0, lambda: summary.histogram("h", square, []), lambda: "")
+        return inside, tf.gradients(square, x)[0], tuple(summary.histogram("g", x) for _ in "a")
+
+    inside, gradient, _ = run_v1(build, np.float32([1, NAN]))
+    assert 0.5 in parse(inside).values() and gradient[0] == 2
+
+
+def test_stats_work_in_a_session():
+    found = run_v1(safesummary.stats, np.float32([1, 3, NAN, -INF]), known_shapes=False)
+    assert tuple(found) == (4, 1, 0, 1, 1, 3)
+
+
+def test_building_a_graph_leaves_the_sessions_config_in_charge():
+    source = """
+import tensorflow as tf, safesummary.v1 as summary
+from safesummary._tf import summaries
+with tf.Graph().as_default():
+    x = tf.compat.v1.placeholder(tf.float32)
+    summary.histogram("h", x), summary.scalar("s", x), summary.image("i", x)
+assert not summaries.eager_runtime_started()
+"""
+    succeeded(python("-c", source))
+
+
+@pytest.mark.tf2
+def test_with_a_tf2_writer_and_a_step_calls_are_forwarded(log, stock_log):
+    def body(api):
+        with tf.name_scope("outer"):
+            api.histogram("h", [1.0, 2.0], family="family")
+            api.scalar("s", 1.0)
+            api.image("i", tf.ones([1, 2, 2, 1]))
+            api.audio("a", tf.ones([1, 4]), 8000)
+            return api.text("t", tf.constant("words"))
+
+    tf.summary.experimental.set_step(4)
+    assert record(log, "eager", lambda: body(summary)) == b""
+    record(stock_log, "eager", lambda: body(v1.summary))
+    assert log.own_bytes() == stock_log.own_bytes() != []
+    assert log.fractions("outer/s") == {4: 0}
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_without_them_the_proto_is_returned(mode):
+    body = lambda: summary.histogram("h", tf.constant([1, NAN]))  # noqa: E731
+    found = parse((tf.function(body) if mode == "function" else body)().numpy())
+    assert found["h"].num == 1 and found["nonfinite/h/fraction"] == 0.5

@@ -1,0 +1,177 @@
+"""The TF2 histogram and `stats()`, with stock as the oracle."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensors
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import INF, NAN, TF2_MODES, finite_part, kinds_in, record, temporary_log
+
+import safesummary
+from safesummary import _reduce, _tf
+
+pytestmark = pytest.mark.tf2
+
+SMALL, LARGE = _reduce.CPU_BLOCKS[0], _reduce.CPU_BLOCKS[-1]
+BUCKETS = st.sampled_from([None, None, 1, 2, 3, 7, 30, 255])
+
+
+def check_against_stock(mode, array, buckets):
+    finite = finite_part(array)
+    with temporary_log() as log, temporary_log() as stock:
+        record(log, mode, lambda x: safesummary.histogram("h", x, 1, buckets), array)
+        if finite.size or not array.size:
+            record(stock, "eager", lambda x: tf.summary.histogram("h", x, 1, buckets), finite)
+        np.testing.assert_equal(log["h"], stock["h"])
+        assert log.own_bytes() == stock.own_bytes()
+        counts = log.counts("h", 1)
+        assert counts == kinds_in(array)
+        assert sum(table[:, 2].sum() for table in log["h"].values()) + sum(counts) == array.size
+        assert log.fractions("h") == {1: np.float32(sum(counts) / max(array.size, 1))}
+
+
+@pytest.mark.parametrize("mode", TF2_MODES)
+def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
+    @settings(max_examples=300 if mode == "eager" else 40)
+    @given(tensors.arrays(), BUCKETS)
+    def check(array, buckets):
+        check_against_stock(mode, array, buckets)
+
+    check()
+
+
+@pytest.mark.parametrize("mode", TF2_MODES)
+@settings(max_examples=12)
+@given(
+    tensors.arrays([(SMALL,), (SMALL + 1,), (3, SMALL - 1), (LARGE,), (2 * LARGE + 77,)]),
+    st.sampled_from([None, 3]),
+)
+def test_so_is_one_that_is_swept_in_blocks(mode, array, buckets):
+    check_against_stock(mode, array, buckets)
+
+
+@settings(max_examples=300)
+@given(tensors.arrays(), st.integers(1, 64), st.sampled_from([1, 1e-30, 1e-42, 1e-300, 1e280]))
+def test_numpy_and_the_device_agree(array, buckets, scale):
+    with np.errstate(all="ignore"):
+        values = tf.constant((array * scale).astype(array.dtype) if scale != 1 else array)
+    point = _reduce.histogram(values, buckets)
+    np.testing.assert_equal(list(point), _reduce._run(_reduce._histogram, values, buckets))
+
+
+@pytest.mark.parametrize("content", ["spread", "one bucket"])
+def test_the_plan_for_a_gpu_gives_the_same_counts(content):
+    array = np.random.RandomState(0).randn(10_001).astype(np.float32) * (content == "spread")
+    array[[0, 5000, -1]] = NAN, INF, -INF
+    plan = _reduce.Plan((4096,), jit=True, lanes=_reduce.GPU_LANES)
+    ours = _tf.call(_reduce._histogram, tf.constant(array), tf.constant(30), plan)
+    np.testing.assert_equal([x.numpy() for x in ours], list(_reduce.histogram(tf.constant(array), 30)))
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_plain_ops_give_the_same_result_where_xla_is_missing(mode, monkeypatch):
+    monkeypatch.setattr(_reduce, "xla_works", lambda gpu: False)
+    array = (np.arange(LARGE + 9) % 256 / 255).astype(np.float32)
+    array[-3:] = NAN, INF, -INF
+    check_against_stock(mode, array, 15)
+
+
+@pytest.mark.parametrize("mode", TF2_MODES)
+def test_the_widest_range_has_finite_edges(mode, log, stock_log):
+    array = np.array([-1e308, 0, 1e308, np.finfo(np.float64).max])
+    record(stock_log, "eager", lambda x: tf.summary.histogram("h", x, 0), array)
+    assert not np.isfinite(stock_log["h"][0]).all()
+    record(log, mode, lambda x: safesummary.histogram("h", x, 0), array)
+    table = log["h"][0]
+    assert np.isfinite(table).all() and (table[:, 0] < table[:, 1]).all()
+    assert (table[0, 0], table[-1, 1]) == (array[0], array[-1])
+    assert np.flatnonzero(table[:, 2]).tolist() == [0, 10, 21, 29]
+
+
+def test_counts_are_exact_past_what_float32_can_count(log):
+    array = np.ones(2**24 + 4, np.float16)
+    array[0] = NAN
+    record(log, "function", lambda x: safesummary.histogram("h", x, 0), array)
+    assert log["h"][0][:, 2].sum() == 2**24 + 3
+
+
+@pytest.mark.parametrize("buckets", [0, 1, 12])
+@pytest.mark.parametrize("size", [10, SMALL + 3])
+def test_buckets_may_be_a_tensor(buckets, size, log, stock_log):
+    for summary, where in ((safesummary, log), (tf.summary, stock_log)):
+        body = lambda x, n, summary=summary: summary.histogram("h", x, 0, n)  # noqa: E731
+        record(where, "function", body, np.arange(size, dtype=np.float32), buckets)
+    assert log.own_bytes() == stock_log.own_bytes()
+
+
+def test_tensors_of_many_sizes_share_a_few_functions(log):
+    before = _tf.functions._concrete.cache_info().currsize
+    with safesummary.create_file_writer(log.path).as_default():
+        for size in np.geomspace(1, 4 * LARGE, 60).astype(int):
+            safesummary.histogram("h", tf.range(size, dtype=tf.float32), int(size))
+    assert _tf.functions._concrete.cache_info().currsize - before <= 4
+    assert all(table[:, 2].sum() == size for size, table in log["h"].items())
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+@pytest.mark.parametrize("size", [8, LARGE + 5])
+@pytest.mark.parametrize("setting", ["determinism", "check numerics"])
+def test_it_works_under_debugging_settings(mode, size, setting, log, request):
+    from tensorflow.python.framework import config
+
+    values = tf.constant(np.append(np.arange(size), NAN), tf.float32)
+    if setting == "determinism":
+        request.addfinalizer(config.disable_op_determinism)
+        config.enable_op_determinism()
+    else:
+        request.addfinalizer(tf.debugging.disable_check_numerics)
+        tf.debugging.enable_check_numerics()
+
+    def body():
+        safesummary.histogram("h", values, 0)
+        safesummary.scalar("s", 1.0, 0)
+
+    record(log, mode, body)
+    assert log["h"][0][:, 2].sum() == size and log.counts("h", 0) == [1, 0, 0]
+
+
+@pytest.mark.parametrize("mode", TF2_MODES)
+@pytest.mark.parametrize("size", [4, SMALL + 1])
+@pytest.mark.parametrize("tape_outside", [False, True])
+def test_it_adds_nothing_to_gradients(mode, size, tape_outside, log):
+    def forward(x):
+        safesummary.histogram("h", x, 0)
+        safesummary.scalar("s", tf.reduce_sum(x), 0)
+        return tf.reduce_sum(x * x) + 0 * tf.cast(safesummary.stats(x).max, x.dtype)
+
+    def gradient(x, forward=forward):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = forward(x)
+        return tape.gradient(loss, x)
+
+    x = tf.range(size, dtype=tf.float32)
+    if tape_outside:
+        result = gradient(x, lambda x: record(log, mode, forward, x))
+    else:
+        result = record(log, mode, gradient, x)
+    np.testing.assert_array_equal(result, 2 * x)
+    assert log.steps("h") == log.steps("s") == [0]
+
+
+@pytest.mark.parametrize("mode", TF2_MODES)
+@settings(max_examples=20)
+@given(tensors.arrays([*tensors.SMALL_SHAPES, (SMALL + 1,)]))
+def test_stats_agree_with_numpy(mode, array):
+    with temporary_log() as log:
+        found = record(log, mode, safesummary.stats, array)
+    finite = finite_part(array).astype(np.float64)
+    bounds = [finite.min(), finite.max()] if finite.size else [NAN, NAN]
+    np.testing.assert_equal([x.numpy() for x in found], [array.size, *kinds_in(array), *bounds])
+    assert found.fraction == sum(kinds_in(array)) / max(array.size, 1)
+
+
+def test_stats_reject_what_holds_no_numbers():
+    with pytest.raises(TypeError, match="string data, not numbers"):
+        safesummary.stats("text")
