@@ -40,11 +40,9 @@ def numeric(call: Call, data: Any) -> Any:
     """
     if _tf.is_tensor(data) and data.dtype in _PLAIN:
         return data
-    if isinstance(data, tf.IndexedSlices):
-        call.report(Fault("sparse", "got IndexedSlices", "used the stored values", error=None))
-        return numeric(call, data.values)
-    if isinstance(data, (tf.SparseTensor, tf.RaggedTensor)):
-        call.report(Fault("sparse", f"got a {type(data).__name__}", "used the stored values"))
+    if isinstance(data, (tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)):
+        error = ValueError if isinstance(data, tf.SparseTensor) else None
+        call.report(Fault("sparse", f"got {type(data).__name__}", "used the stored values", error))
         return numeric(call, data.values)
     if summaries.is_per_replica(data):
         call.report(Fault("nested", "got a PerReplica", "used the values of all replicas"))

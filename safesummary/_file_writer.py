@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import Any, Callable
 
@@ -41,6 +40,7 @@ class _EventWriter:
 
     def __init__(self, logdir: str, suffix: str, period: float) -> None:
         self._file = _event_file.EventFile(logdir, suffix, period, _tf.user_line())
+        _flusher.when_collected(self, self._file.finish)
         self.reopen()
 
     def get_logdir(self) -> str:
@@ -62,10 +62,6 @@ class _EventWriter:
     def reopen(self) -> None:
         self._closed = False
         self._file.flush(create=True)
-
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # the interpreter may be shutting down
-            self._file.finish()
 
 
 class FileWriter(v1.summary.FileWriter):  # type: ignore[name-defined]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import os
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 from . import _ledger, _options
 from ._guard import guard
@@ -34,6 +35,21 @@ class Flushed:
         self.flush()
 
 
+def when_collected(owner: object, action: Callable[[], None]) -> None:
+    """Runs `action` soon after `owner` is gone, but not from the garbage collector.
+
+    That may interrupt any code, such as code that holds a lock or is building a graph.
+    """
+    weakref.finalize(owner, _orphans.append, action).atexit = False
+
+
+def finish_orphans() -> None:
+    with _finishing:
+        while _orphans:
+            with guard("flush"), eagerly():
+                _orphans.popleft()()
+
+
 def stop_if_diverged() -> None:
     if _ledger.must_stop():
         _ledger.status()  # brings in what XLA steps have recorded
@@ -55,8 +71,7 @@ def _alive() -> list[Any]:
 
 def _flush_what_is_due() -> None:
     for target in _alive():
-        # Errors belong to the program's own thread if they are to be raised.
-        if time.monotonic() >= target.due and not _options.current().strict:
+        if time.monotonic() >= target.due:
             target.due = time.monotonic() + target.period
             with guard("flush"):
                 target.flush()
@@ -64,7 +79,10 @@ def _flush_what_is_due() -> None:
 
 def _run() -> None:
     while not _exiting.wait(_TICK_SECONDS):
-        _flush_what_is_due()
+        # Errors belong to the program's own thread if they are to be raised.
+        if not _options.current().strict:
+            _flush_what_is_due()
+            finish_orphans()
 
 
 @atexit.register
@@ -77,11 +95,14 @@ def _at_exit() -> None:
     _ledger.status()
     for target in _alive():
         target.finish()
+    finish_orphans()
     _ledger.say_digest()
 
 
 _pid = os.getpid()
 _lock = threading.RLock()
 _targets: list[weakref.ref[Flushed]] = []
+_orphans: collections.deque[Callable[[], None]] = collections.deque()
+_finishing = threading.Lock()
 _exiting = threading.Event()
 _timer = threading.Thread(target=_run, name="safesummary", daemon=True)

@@ -82,8 +82,8 @@ class _Ring(_flusher.Flushed):
         self.rows = min(ROWS, max(2, _MAX_CELLS // width))
         self.seen = np.zeros(width)
         self.trigger: Callable[[], _Trigger | None] = lambda: None
-        with tf.init_scope():  # the extra last row repeats the newest
-            self.variable = summaries.private_variable(tf.zeros([self.rows + 1, width], tf.float64))
+        # The extra last row repeats the newest.
+        self.variable = summaries.private_variable(np.zeros([self.rows + 1, width]))
         super().__init__(period=1.0)
 
     def flush(self) -> None:

@@ -40,7 +40,7 @@ def with_channels(clips: Any) -> Any:
 
 def encode_images(images: Any, max_outputs: Any) -> Any:
     """Width, height, then one PNG an image."""
-    images = tf.ensure_shape(images, [None] * 4)[:max_outputs]
+    images = _with_rank(images, 4)[:max_outputs]
     if images.dtype.is_bool:
         images = tf.cast(images, tf.float32)
     pixels = tf.image.convert_image_dtype(images, tf.uint8, saturate=True)
@@ -50,9 +50,15 @@ def encode_images(images: Any, max_outputs: Any) -> Any:
 
 def encode_audio(clips: Any, sample_rate: Any, max_outputs: Any) -> Any:
     """One row a clip: its WAV and an empty label."""
-    clips = tf.cast(tf.ensure_shape(clips, [None] * 3)[:max_outputs], tf.float32)
+    clips = tf.cast(_with_rank(clips, 3)[:max_outputs], tf.float32)
     wavs = _each(lambda clip: tf.audio.encode_wav(clip, sample_rate), clips)
     return tf.stack([wavs, tf.fill(tf.shape(wavs), "")], axis=1)
+
+
+def _with_rank(tensor: Any, rank: int) -> Any:
+    """Not `ensure_shape`, from which Grappler would conclude that our check always passes."""
+    shape = tf.shape(tensor)
+    return tf.reshape(tensor, [shape[axis] for axis in range(rank)])
 
 
 def _each(encode: Callable[[Any], Any], batch: Any) -> Any:

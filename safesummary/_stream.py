@@ -7,7 +7,6 @@ are relayed to an `EventFile`.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import threading
@@ -90,6 +89,7 @@ class Stream(_flusher.Flushed):
     def _divert(self, fault: Fault | None) -> None:
         if self._spool is None:
             self._spool = _Spool(EventFile(self.logdir, self._suffix, self.period, self._where))
+            _flusher.when_collected(self, self._spool.dispose)
         if fault:
             report(self.logdir, fault, self._where)
 
@@ -172,8 +172,7 @@ class _Spool:
         (self._path,) = tf.io.gfile.glob(self._directory + "/events*")
         self._read = tf.io.gfile.stat(self._path).length
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # the interpreter may be shutting down
-            self.relay()
-            self.file.finish()
-            tf.io.gfile.remove(self._path)
+    def dispose(self) -> None:
+        self.relay()
+        self.file.finish()
+        tf.io.gfile.remove(self._path)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import weakref
 from typing import Any
 
-from . import _options, _tf
+from . import _flusher, _options, _tf
 from ._guard import Fault, guard, stands_in_for
 from ._stream import Stream
 from ._tf import summaries, tf
@@ -67,7 +66,7 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        weakref.finalize(self, stream.close).atexit = False
+        _flusher.when_collected(self, stream.close)
 
     @property
     def _resource(self) -> Any:

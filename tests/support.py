@@ -1,6 +1,7 @@
 """Reading event files back, running a call in each mode, and running other processes."""
 
 import contextlib
+import importlib.util
 import os
 import pathlib
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 import textwrap
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import safesummary
@@ -19,6 +21,10 @@ IS_V1 = tf.__version__.startswith("1.")
 ROOT = pathlib.Path(__file__).parent.parent
 NAN, INF = float("nan"), float("inf")
 TF2_MODES = ("eager", "function", "unknown shape", "xla")
+
+needs_estimator = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorflow_estimator"), reason="Estimator left in 2.16"
+)
 
 
 def decode(value):

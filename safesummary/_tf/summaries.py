@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from tensorflow.compat import v2 as tf
+from tensorflow.python.distribute import device_util
 from tensorflow.python.distribute.summary_op_util import skip_summary
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
@@ -113,8 +115,11 @@ def restart(writer: Any, logdir: str) -> None:
 
 
 def private_variable(value: Any) -> Any:
-    """A variable that no strategy mirrors and no variable creator or model sees."""
-    return resource_variable_ops.ResourceVariable(value, trainable=False, name="safesummary")
+    """A variable on the device being traced for, unseen by strategies, creators and models."""
+    device = device_util.current()
+    device = "cpu:0" if "CPU" in device else device  # XLA takes every logical CPU for the first
+    with tf.init_scope(), tf.device(device) if device else contextlib.nullcontext():
+        return resource_variable_ops.ResourceVariable(value, trainable=False, name="safesummary")
 
 
 def is_per_replica(value: Any) -> bool:

@@ -1,0 +1,93 @@
+"""Calls every summary with arbitrary arguments under a memory cap. Run by `test_fuzz.py`."""
+
+import resource
+import sys
+
+import numpy as np
+import tensorflow as tf
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support import IS_V1, Log, v1
+
+import safesummary
+import safesummary.v1
+
+
+class Fed:
+    """An array that the call gets as a tensor of unknown shape."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __repr__(self):
+        return f"Fed({self.array!r})"
+
+
+ARRAYS = arrays.arrays(
+    st.sampled_from(["f2", "f4", "f8", "i1", "i4", "i8", "u1", "c8", "?"]),
+    arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3),
+)
+ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.complex_numbers()
+ATOMS |= st.text(max_size=4) | st.binary(max_size=4) | st.sampled_from([object(), len, {}, {1}])
+ANYTHING = st.one_of(
+    st.recursive(ATOMS | ARRAYS, st.lists, max_leaves=4), ARRAYS.map(Fed), ARRAYS.map(Fed)
+)
+NUMBERS = st.integers(1, 9) | st.integers(1, 9) | st.integers().map(np.array).map(Fed) | ANYTHING
+NAMES = st.just("name") | st.text(max_size=6) | ATOMS
+KINDS = st.sampled_from(["histogram", "histogram", "scalar", "image", "audio", "text"])
+
+
+def call(api, kind, name, data, step, number):
+    arguments = {} if api is safesummary.v1 else {"step": step}
+    if kind in ("image", "audio") or (kind == "histogram" and arguments):
+        key = {"histogram": "buckets", "image": "max_outputs", "audio": "sample_rate"}[kind]
+        arguments[key] = number
+    return getattr(api, kind)(name, data, **arguments)
+
+
+def check(mode, kind, name, *arguments):
+    arguments = [x.array if isinstance(x, Fed) and x.array.dtype == object else x for x in arguments]
+    fed = [x.array for x in arguments if isinstance(x, Fed)]
+
+    def body(*tensors):
+        rest = iter(tensors)
+        values = (next(rest) if isinstance(x, Fed) else x for x in arguments)
+        return call(safesummary.v1 if mode == "session" else safesummary, kind, name, *values)
+
+    if mode == "session":
+        with tf.Graph().as_default(), v1.Session() as session:
+            inputs = [v1.placeholder(array.dtype) for array in fed]
+            v1.Summary.FromString(session.run(body(*inputs), dict(zip(inputs, fed))))
+        return
+    if mode == "function":
+        body = tf.function(body, [tf.TensorSpec(None, x.dtype) for x in fed], autograph=False)
+    elif mode == "xla":
+        body = tf.function(body, jit_compile=True, autograph=False)
+    with safesummary.create_file_writer(sys.argv[1]).as_default():
+        assert body(*map(tf.constant, fed)).dtype == tf.bool
+
+
+def main(scale=1):
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+    examples = {"session": 150, **({} if IS_V1 else {"eager": 800, "function": 120, "xla": 60})}
+    for mode, count in examples.items():
+        seeded = settings(
+            max_examples=count * int(scale),
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        )
+
+        @seeded
+        @given(st.just(mode), KINDS, NAMES, ANYTHING, NUMBERS, NUMBERS)
+        def nothing_raises(mode, kind, name, data, step, number):
+            check(mode, kind, name, data, step, number)
+
+        nothing_raises()
+    print(len(Log(sys.argv[1]).values()), "values read back")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[2:])

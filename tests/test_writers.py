@@ -1,0 +1,286 @@
+"""Writers on a disk that fills up, disappears or was never there."""
+
+import concurrent.futures
+import contextlib
+import gc
+import pathlib
+import resource
+import shutil
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import IS_V1, NAN, Log, in_mode, python, succeeded, v1
+
+import safesummary
+import safesummary.v1
+from safesummary import _event_file, _flusher, _stream
+from safesummary._tf import summaries
+
+pytestmark = pytest.mark.lenient
+
+MODES = ["session"] if IS_V1 else ["session", "eager", "function", "xla"]
+
+
+@contextlib.contextmanager
+def full_disk(size):
+    """No file of this process can grow past `size`. Python ignores the signal for that."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.fixture
+def said(capsys):
+    """In memory, because the size limit also holds for a file that captures standard error."""
+    return lambda: [line for line in capsys.readouterr().err.splitlines() if "safesummary:" in line]
+
+
+@pytest.fixture(autouse=True)
+def in_graph_mode_for_sessions(request):
+    """A v1 writer refuses to be made while executing eagerly."""
+    mode = getattr(getattr(request.node, "callspec", None), "params", {}).get("mode")
+    is_v1 = mode == "session" or "v1" in request.node.name
+    with tf.Graph().as_default() if is_v1 else contextlib.nullcontext():
+        yield
+
+
+def collect_writers():
+    for _ in ("the writers", "their streams"):
+        gc.collect()
+        _flusher.finish_orphans()
+
+
+@pytest.fixture(autouse=True)
+def leave_no_writer_behind():
+    """It would speak up in a later test, about a directory that has been removed."""
+    yield
+    if not IS_V1:
+        summaries.state().writer = None
+    collect_writers()
+
+
+class Trainer:
+    """Counts its steps in a variable, and logs the scalar "loss" at each."""
+
+    def __init__(self, mode, logdir, ours=True, **options):
+        self.applied = 0
+        if mode == "session":
+            self.writer = (safesummary.v1 if ours else v1.summary).FileWriter(logdir, **options)
+            self.step = self._add_summary
+            return
+        summary = safesummary if ours else tf.summary
+        self.writer = summary.create_file_writer(logdir, **options)
+        self.writer.set_as_default()
+        self.applied = tf.Variable(0, dtype=tf.int64)
+
+        def step():
+            summary.scalar("loss", 1.0, self.applied.assign_add(1) - 1)
+
+        self.step = in_mode(mode, step)
+
+    def _add_summary(self):
+        value = v1.Summary.Value(tag="loss", simple_value=1)
+        self.writer.add_summary(v1.Summary(value=[value]), self.applied)
+        self.applied += 1
+
+    def run(self, steps, flush_every=7):
+        for index in range(steps):
+            self.step()
+            if index % flush_every == 0:
+                self.writer.flush()
+        self.writer.flush()
+
+
+@pytest.mark.parametrize("way", ["drop-in", "install"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_full_disk_costs_no_step_and_logging_resumes_in_a_new_file(mode, way, log, said):
+    if way == "install":
+        safesummary.install()
+    trainer = Trainer(mode, log.path, ours=way == "drop-in")
+    trainer.run(5)
+    with full_disk(1500):
+        trainer.run(100)
+    trainer.run(20)
+    trainer.writer.close()
+
+    assert int(trainer.applied) == 125
+    steps = log.steps("loss")
+    assert steps == sorted(set(steps)) and steps[:5] == [0, 1, 2, 3, 4]
+    assert steps[-20:] == list(range(105, 125)) and len(log.files()) > 1
+    values_per_step = 1 if mode == "session" else 2
+    assert len(log.values()) + safesummary.status().dropped.get("writer", 0) == 125 * values_per_step
+    (line,) = said()
+    assert f"'{log.path}' (test_writers.py:" in line and "resumes in a new file" in line
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_stock_and_strict_raise_on_a_full_disk(mode, strict, log):
+    safesummary.configure(strict=strict)
+    trainer = Trainer(mode, log.path, ours=strict)
+    with pytest.raises(tf.errors.OpError, match="too large"), full_disk(1500):
+        trainer.run(100)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_disk_that_is_full_from_the_start_leaves_no_empty_files(mode, log):
+    with full_disk(0):
+        trainer = Trainer(mode, log.path)
+        trainer.run(30)
+    trainer.run(1)
+    assert log.steps("loss") == list(range(31)) and len(log.files()) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_unwritable_directory_is_used_once_it_can_be(mode, tmp_path, said):
+    blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
+    blocker.touch()
+    with pytest.raises(tf.errors.OpError):
+        Trainer(mode, log.path, ours=False)
+    trainer = Trainer(mode, log.path)
+    trainer.run(10)
+    blocker.unlink()
+    trainer.run(10)
+    assert log.steps("loss") == list(range(20)) and len(said()) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_deleted_directory_is_made_again(mode, log, said):
+    trainer = Trainer(mode, pathlib.Path(log.path))
+    trainer.run(10)
+    shutil.rmtree(log.path)
+    trainer.run(10)
+    assert log.steps("loss")[-9:] == list(range(11, 20)) and len(said()) == 1
+    lost = 10 - len(log.steps("loss"))
+    assert safesummary.status().dropped.get("writer", 0) >= lost
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_backlog_is_bounded_and_what_leaves_it_is_counted(mode, tmp_path, monkeypatch):
+    monkeypatch.setattr(_event_file, "BACKLOG_BYTES", 2000)
+    monkeypatch.setattr(_stream, "_SPOOL_BYTES", 3000)
+    blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
+    blocker.touch()
+    trainer = Trainer(mode, log.path)
+    trainer.run(500)
+    blocker.unlink()
+    trainer.writer.close()
+    assert log.steps("loss")[-1] == 499 and len(log.values()) < 100
+    dropped = safesummary.status().dropped["writer"]
+    assert len(log.values()) + dropped == (500 if mode == "session" else 1000)
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("fate", ["closed", "collected"])
+def test_a_traced_function_outlives_its_writer(fate, log, stock_log, said):
+    def run(summary, where):
+        writers = [summary.create_file_writer(where.path)]
+
+        @tf.function(autograph=False)
+        def step(number):
+            with writers[0].as_default():
+                summary.scalar("loss", 1.0, number)
+
+        step(np.int64(0))
+        writers[0].close() if fate == "closed" else writers.clear()
+        collect_writers()
+        step(np.int64(1))
+
+    with pytest.raises(tf.errors.NotFoundError):
+        run(tf.summary, stock_log)
+    run(safesummary, log)
+    assert log.steps("loss") == [0, 1]
+    (line,) = said()
+    assert "closed or garbage-collected" in line
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_closed_writer_can_be_written_to_flushed_and_closed(mode, log, said):
+    trainer = Trainer(mode, log.path)
+    trainer.run(1)
+    trainer.writer.close()
+    trainer.run(2)
+    trainer.writer.close()
+    assert log.steps("loss")[0] == 0 and len(said()) == 1
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("logdir", [None, 3])
+def test_a_logdir_that_is_no_path_logs_nothing(logdir, said, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with safesummary.create_file_writer(logdir).as_default():
+        safesummary.scalar("loss", 1.0, 0)
+    assert len(said()) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_points_reach_the_disk_without_a_flush(mode, log):
+    trainer = Trainer(mode, log.path)
+    for _ in range(3):
+        trainer.step()
+    deadline = time.monotonic() + 60
+    while len(log.steps("loss")) < 3 and time.monotonic() < deadline:
+        time.sleep(0.2)
+    assert log.steps("loss") == [0, 1, 2]
+
+
+@pytest.mark.tf2
+def test_a_flush_inside_a_function_follows_its_writes(log):
+    writer = safesummary.create_file_writer(log.path, max_queue=1000)
+
+    @tf.function
+    def epoch():
+        with writer.as_default():
+            for step in tf.range(3, dtype=tf.int64):
+                safesummary.histogram("h", tf.random.normal([5000]), step)
+            safesummary.flush()
+
+    epoch()
+    assert log.steps("while/h") == [0, 1, 2]
+
+
+def test_a_v1_writer_is_flushed_at_exit(log):
+    source = f"""
+import safesummary.v1 as summary
+writer = summary.FileWriter({log.path!r}, flush_secs=999, max_queue=9999)
+writer.add_summary(summary.Summary(value=[summary.Summary.Value(tag="x", simple_value=1)]), 4)
+"""
+    succeeded(python("-c", source))
+    assert log["x"] == {4: 1}
+
+
+def test_a_v1_writer_skips_what_is_no_summary(log, said):
+    with safesummary.v1.FileWriter(log.path) as writer:
+        writer.add_summary(None)
+        writer.add_summary(b"\xff\xff")
+    assert safesummary.status().dropped == {"add_summary": 2} and len(said()) == 1
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("healthy", [True, False])
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_eight_threads_lose_nothing(mode, healthy, tmp_path, said, monkeypatch):
+    monkeypatch.setattr(_stream, "_SPOOL_BYTES", 20_000)
+    blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
+    if not healthy:
+        blocker.touch()
+    writer = safesummary.create_file_writer(log.path)
+    if not healthy:
+        blocker.unlink()
+    body = in_mode(mode, lambda step: safesummary.histogram("h", [1.0, NAN], step))
+
+    def work(thread):
+        with writer.as_default():
+            for step in range(thread, 800, 8):
+                body(tf.constant(step, tf.int64))
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    assert sorted(log.steps("h")) == sorted(log.steps("nonfinite/h/nan")) == list(range(800))
+    assert safesummary.status().nonfinite["h"].records == 800 and len(said()) == 2 - healthy
