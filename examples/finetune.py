@@ -1,6 +1,6 @@
 """Graph-mode fine-tuning with too high a learning rate. This file knows nothing of safesummary.
 
-    python finetune.py logs              # InvalidArgumentError: Nan in summary histogram
+    python finetune.py logs              # a histogram raises InvalidArgumentError
     safesummary run finetune.py logs     # finishes, and keeps logs/last_finite/
     safesummary report logs
 """

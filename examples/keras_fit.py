@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 
-def train(logdir, learning_rate=0.6):
+def train(logdir, learning_rate=2.0):
     keras.utils.set_random_seed(0)
     inputs = np.random.randn(64, 8).astype(np.float32)
     model = keras.Sequential(
@@ -19,7 +19,8 @@ def train(logdir, learning_rate=0.6):
             keras.layers.Dense(32, "leaky_relu", name="hidden"),
             keras.layers.Dropout(0.1, name="dropout"),
             keras.layers.Dense(1, name="head"),
-        ]
+        ],
+        name="model",
     )
     model.compile(keras.optimizers.SGD(learning_rate), "mse")
     board = keras.callbacks.TensorBoard(logdir, histogram_freq=1, write_graph=False)

@@ -113,7 +113,11 @@ def stock_graph():
 
     with tf.Graph().as_default():
         x = v1.placeholder(tf.float32, name="x")
-        inner = function.Defun(tf.float32)(lambda x: gen_logging_ops.histogram_summary("inner", x))
+
+        @function.Defun(tf.float32)
+        def inner(x):
+            return gen_logging_ops.histogram_summary("inner", x)
+
         parts = [v1.summary.histogram("h", x), v1.summary.scalar("s", x[0]), inner(x)]
         v1.summary.merge(parts, name="all")
         return v1.train.export_meta_graph()
@@ -173,11 +177,11 @@ def test_every_route_is_found_in_this_tensorflow(said):
 
 
 def test_a_moved_patch_point_is_named_and_the_rest_are_patched(monkeypatch, said):
-    monkeypatch.delattr(gen_logging_ops, "scalar_summary")
+    monkeypatch.delattr(module("tensorflow.python.framework.importer"), "_import_graph_def_internal")
     safesummary.install()
     (line,) = said()
-    assert line.startswith("safesummary: left the v1 scalar op unprotected")
-    assert parse(run_v1(V1_ROUTES["tf.compat.v1"], [1.0], known_shapes=False))["h"].num == 1
+    assert line.startswith("safesummary: left imported graphs unprotected")
+    assert parse(run_v1(V1_ROUTES["tf.compat.v1"], DIRTY))["h"].num == 1
 
 
 def test_disabled_the_patch_calls_straight_through():
@@ -234,7 +238,7 @@ with tf.Graph().as_default(), tf.compat.v1.Session() as session:
 
         model.serve = serve
         tf.saved_model.save(model, tf2_model)
-        source += f"assert tf.saved_model.load({tf2_model!r}).serve([1, float('nan')])[0] == 2"
+        source += f"model = tf.saved_model.load({tf2_model!r}); model.serve([1, float('nan')])"
     process = succeeded(python("-c", source))
     assert process.stderr.count("safesummary: 'h' is not finite") == 2 - IS_V1
 

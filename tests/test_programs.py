@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import runpy
 
 import numpy as np
@@ -47,7 +48,7 @@ def check_logs(log, process):
 )
 def test_a_graph_program_that_crashes_on_stock_finishes(program, flags, log, stock_log):
     stock = python(program, stock_log.path)
-    assert stock.returncode == 1 and " in summary histogram" in stock.stderr
+    assert stock.returncode == 1 and re.search("(Nan|Infinity) in .*[Hh]istogram", stock.stderr)
     check_logs(log, succeeded(command("run", *flags, program, log.path)))
 
 
