@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import contextlib
+import re
+from typing import Any, Callable, Iterator
 
 from . import _coerce, _flusher, _media, _protos, _tf
 from ._call import Call
 from ._file_writer import FileWriter, FileWriterCache
-from ._guard import Fault, guard, stands_in_for
+from ._guard import Fault, guard, report, stands_in_for
 from ._tf import summaries, tf, v1
 
 __all__ = ["FileWriter", "FileWriterCache", "audio", "histogram", "image", "scalar", "text"]
@@ -127,10 +129,9 @@ def _summarize(
     data: Any,
     build: Callable[[Call, str], Any],
     forward: Callable[[Any, str, Any], None],
-    default_name: str | None = None,
+    default_name: str = "summary",
 ) -> Any:
-    if name is not None:
-        name = _coerce.name(name, "")
+    name = _coerce.name(name, default_name)
     if summaries.forwards_to_v2():
         with guard(name), summaries.forwarding_scope(name, family) as tag:
             forward(_api_v2(), tag, summaries.forwarded_step())
@@ -138,7 +139,7 @@ def _summarize(
     if summaries.skip_summary() or _tf.in_xla():
         return tf.constant("")
     graph_of = [data] if tf.is_tensor(data) else None
-    with guard(name), summaries.summary_scope(name, family, default_name, graph_of) as (tag, scope):
+    with guard(name), _scope(name, family, None, graph_of) as (tag, scope):
         with guard(tag):
             summary = build(Call(tag), scope)
             summaries.collect(summary, collections, [v1.GraphKeys.SUMMARIES])
@@ -146,6 +147,19 @@ def _summarize(
             return summary
         return _nothing(collections, scope)
     return _nothing(collections)
+
+
+@contextlib.contextmanager
+def _scope(name: str, *rest: Any) -> Iterator[tuple[str, str]]:
+    """Stock's tag and name scope. In this API a tag must also be a valid name for an op."""
+    with contextlib.ExitStack() as stack:
+        try:
+            entered = stack.enter_context(summaries.summary_scope(name, *rest))
+        except ValueError:
+            valid = re.sub(r"[^A-Za-z0-9_./-]", "_", f"summary_{name}")
+            entered = stack.enter_context(summaries.summary_scope(valid, *rest))
+            report(str(name), Fault("name", "no op can have this name", f"used '{entered[0]}'"))
+        yield entered
 
 
 def _as_op(build: Any, coerce: Any, tag: Any, data: Any, name: str, *into: Any) -> Any:

@@ -132,13 +132,14 @@ def count(call: Call, argument: str, value: Any, least: int) -> Any:
 
 def sample_rate(call: Call, tensor: Any) -> Any:
     """The v1 API's rate, which may have a fraction."""
+    fault = Fault("sample_rate", "sample_rate is not one number of at least 1")
+    call.require(_is_real(tensor.dtype), fault)
     single, rate = _only_element(tf.cast(tensor, tf.float32))
-    usable = single & (rate >= 1) & (rate < INT32_MAX)
-    call.require(usable, Fault("sample_rate", "sample_rate is not one number of at least 1"))
+    call.require(single & (rate >= 1) & (rate < INT32_MAX), fault)
     return rate
 
 
-def dense(data: Any) -> Any:
+def dense(data: Any, **hints: Any) -> Any:
     if data is None:
         raise Fault("data", "got None (a gradient of an unused variable?)")
     if isinstance(data, (list, tuple)) and any(
@@ -147,10 +148,14 @@ def dense(data: Any) -> Any:
     ):
         raise Fault("data", "got a list with sparse or distributed items")
     try:
-        return tf.convert_to_tensor(data)
+        return tf.convert_to_tensor(data, **hints)
     except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
         detail = f"got a {type(data).__name__} that is no tensor ({explain(error)})"
         raise Fault("data", detail) from error
+
+
+def _is_real(dtype: Any) -> bool:
+    return dtype.is_integer or dtype.is_floating
 
 
 def _leaves(items: Any) -> Any:
@@ -205,8 +210,8 @@ def _integer(value: Any, least: int, most: int) -> tuple[Any, Any, Any]:
     except Fault:
         return False, least, tf.int64
     dtype = tensor.dtype.base_dtype
-    single, number = _only_element(tensor)
-    if single is False or not (dtype.is_integer or dtype.is_floating):
+    single, number = _only_element(tensor) if _is_real(dtype) else (False, None)
+    if single is False:
         return False, least, dtype
     known = tf.get_static_value(tensor)
     if known is not None:

@@ -73,7 +73,7 @@ def _patch_package(package: str, module: Any) -> None:
                 owner = functools.reduce(getattr, path, importlib.import_module(route.module))
                 with _lock:
                     if route not in _undo:
-                        _undo[route] = _patch.replace(
+                        _undo[route] = route.patch(
                             owner, name, functools.partial(_choose, route)
                         )
             except Exception as error:

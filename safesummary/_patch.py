@@ -35,6 +35,19 @@ def replace(owner: Any, name: str, router: Router) -> Undo:
     return lambda: delattr(owner, name) if inherited else setattr(owner, name, target)
 
 
+def supply(owner: Any, name: str, router: Router) -> Undo:
+    """Adds a function if `owner` lacks it."""
+    if hasattr(owner, name):
+        return lambda: None
+
+    def missing(*args: Any, **kwargs: Any) -> Any:
+        raise AttributeError(f"module {owner.__name__!r} has no attribute {name!r}")
+
+    setattr(owner, name, missing)
+    replace(owner, name, router)
+    return lambda: delattr(owner, name)
+
+
 def _swap_code(target: Any, router: Router) -> Undo:
     """Changes the function object itself, and so also every name that was bound to it before."""
     stock: Any = types.FunctionType(target.__code__, target.__globals__, None, target.__defaults__)

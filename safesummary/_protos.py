@@ -35,7 +35,7 @@ def image(tag: Any, images: Any, max_outputs: int, name: str | None = None) -> A
 
 
 def audio(tag: Any, clips: Any, sample_rate: Any, max_outputs: int, name: str | None = None) -> Any:
-    rate = tf.convert_to_tensor(sample_rate, dtype_hint=tf.float32, name="sample_rate")
+    rate = _coerce.dense(sample_rate, dtype_hint=tf.float32, name="sample_rate")
     return _build(_audio, tag, clips, [rate], (max_outputs,), name, checked=True)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple
 
+from . import _patch
+
 _TF = "tensorflow.python."
 _KINDS = ("histogram", "scalar", "image", "audio", "text")
 _WRITER_METHODS = "__init__ add_summary add_graph add_meta_graph add_run_metadata add_session_log"
@@ -29,6 +31,7 @@ class Route(NamedTuple):
     """Whether this version of `package` should have the attribute."""
     wraps: bool = False
     """Whether the replacement takes the stock function as its first argument."""
+    patch: Callable[..., _patch.Undo] = _patch.replace
 
 
 def _tensorflow(module: str, attribute: str, *rest: str, **more: object) -> Route:
@@ -50,10 +53,13 @@ _WRAPS = {"wraps": True}
 
 # fmt: off
 ROUTES = [
-    # The TF2 API. Until 2.16 tf.summary holds TensorBoard's own functions.
+    # The TF2 API. Before 2.16 tf.summary holds TensorBoard's own functions, or else lacks them.
     *(_tensorboard(kind) for kind in _KINDS),
+    *(Route("tensorflow", "tensorflow", f"{api}.{kind}", f"_api_v2.{kind}", f"tf.summary.{kind}",
+            lambda version: (2,) <= version < (2, 16), patch=_patch.supply)
+      for api in ("summary", "compat.v2.summary") for kind in _KINDS),
     *(_tensorflow("summary.tb_summary", kind, f"_api_v2.{kind}", f"tf.summary.{kind}",
-                  exists=_since(2, 17)) for kind in _KINDS),
+                  exists=_since(2, 16)) for kind in _KINDS),
     *(_tensorflow("ops.summary_ops_v2", name, f"_api_v2.{name}", f"tf.summary.{name}", **_V2)
       for name in ("write", "write_raw_pb", "set_step", "flush")),
     _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_writer.create_file_writer",

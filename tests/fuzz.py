@@ -33,7 +33,10 @@ ATOMS |= st.text(max_size=4) | st.binary(max_size=4) | st.sampled_from([object()
 ANYTHING = st.one_of(
     st.recursive(ATOMS | ARRAYS, st.lists, max_leaves=4), ARRAYS.map(Fed), ARRAYS.map(Fed)
 )
-NUMBERS = st.integers(1, 9) | st.integers(1, 9) | st.integers().map(np.array).map(Fed) | ANYTHING
+ODD_NUMBERS = st.integers().map(np.array).map(Fed) | ANYTHING
+NUMBERS = st.booleans().flatmap(lambda fits: st.integers(1, 9) if fits else ODD_NUMBERS)
+FITTING = st.sampled_from([(), (1, 2, 2), (1, 2, 2, 3)]).flatmap(lambda s: arrays.arrays("f4", s))
+DATA = st.booleans().flatmap(lambda fits: FITTING | FITTING.map(Fed) if fits else ANYTHING)
 NAMES = st.just("name") | st.text(max_size=6) | ATOMS
 KINDS = st.sampled_from(["histogram", "histogram", "scalar", "image", "audio", "text"])
 
@@ -81,11 +84,12 @@ def main(scale=1):
         )
 
         @seeded
-        @given(st.just(mode), KINDS, NAMES, ANYTHING, NUMBERS, NUMBERS)
+        @given(st.just(mode), KINDS, NAMES, DATA, NUMBERS, NUMBERS)
         def nothing_raises(mode, kind, name, data, step, number):
             check(mode, kind, name, data, step, number)
 
         nothing_raises()
+    assert "error" not in safesummary.status().dropped, "a fault that we did not foresee"
     print(len(Log(sys.argv[1]).values()), "values read back")
 
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import INF, IS_V1, NAN, python, record, v1
+from support import INF, IS_V1, NAN, parse, python, record, run_v1, v1
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 import safesummary
@@ -117,6 +117,7 @@ CASES = {
                        **UNTRIED),
     "zero rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), s.hide(0)), None, "sample_rate is not",
                       **UNTRIED),
+    "text as rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), "fast"), None, "sample_rate is not"),
     "numbers as text": Case(lambda s: s.text(tf.constant(1.0)), None, "not strings.*skipped"),
     "None as text": Case(lambda s: s.text(None), None, "got None.*skipped"),
 }
@@ -215,6 +216,14 @@ def test_a_complex_number_is_not_finite_if_either_part_is_not(mode, log):
     numbers = np.complex64([3 + 4j, complex(1, NAN), complex(INF, NAN), complex(-INF, 0), 3e38 + 3e38j])
     run(Case(lambda s: s.histogram(s.hide(numbers)), 2, ""), mode, log, ours=True)
     assert log.counts("x", 3) == [2, 1, 0]
+
+
+@pytest.mark.lenient
+def test_a_v1_name_that_no_op_can_have_is_adapted(said):
+    with pytest.raises(ValueError, match="not a valid"):
+        run_v1(lambda: v1.summary.scalar("_größe", 1.0))
+    assert parse(run_v1(lambda: safesummary.v1.scalar("_größe", 1.0)))["summary__gr__e"] == 1
+    assert said()[0].endswith("no op can have this name; used 'summary__gr__e'.")
 
 
 @pytest.mark.tf2

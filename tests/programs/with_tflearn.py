@@ -15,9 +15,9 @@ def train(logdir, learning_rate, verbose):
     inputs = np.random.RandomState(0).randn(32, 4).astype(np.float32)
     with tf.Graph().as_default():
         tf.set_random_seed(0)
-        hidden = tflearn.fully_connected(tflearn.input_data([None, 4]), 8, weights_init="xavier")
-        head = tflearn.fully_connected(hidden, 4, weights_init="xavier")
-        sgd = tflearn.regression(head, None, "sgd", "mean_square", None, learning_rate)
+        hidden = tflearn.fully_connected(tflearn.input_data([None, 4]), 8, bias_init="uniform")
+        head = tflearn.fully_connected(hidden, 4)
+        sgd = tflearn.regression(head, "default", "sgd", "mean_square", None, learning_rate)
         model = tflearn.DNN(sgd, 0, verbose, logdir)
         model.fit(inputs, inputs, 20, shuffle=False, snapshot_epoch=False, run_id=f"v{verbose}")
         model.trainer.summ_writer.close()
