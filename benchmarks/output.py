@@ -28,19 +28,19 @@ def markdown(results):
             (f"{title}: extra memory, MB", "extra_mb", lambda row: _number(row.get("extra_mb"))),
         ):
             if any(key in row for row in rows):
-                parts.append(_comparison(heading, rows, cell, with_ratio=key == "ms"))
+                parts.append(comparison(heading, rows, cell))
     if results.get("soak"):
         lines = [
             [row["case"], " ".join(map(_number, row["resident_mb"])), f"{row['dropped']:,}"]
             for row in results["soak"]
         ]
-        parts.append(_table("Soak", ["", "resident MB at each fifth", "dropped"], lines))
+        parts.append(table("Soak", ["", "resident MB at each fifth", "dropped"], lines))
     if results["targets"]:
         lines = [
             [row["case"], f"{row['ratio']:.2f}x", f"{row['floor']:.2g}x", "met" if row["met"] else "MISSED"]
             for row in results["targets"]
         ]
-        parts.append(_table("Targets", ["", "stock / ours", "floor", ""], lines))
+        parts.append(table("Targets", ["", "stock / ours", "floor", ""], lines))
     return "\n".join(parts)
 
 
@@ -86,23 +86,23 @@ def _time(row):
     return row.get("failed") or _number(row.get("ms")) + spread
 
 
-def _comparison(title, rows, cell, with_ratio):
+def comparison(title, rows, cell=_time):
     names = list(dict.fromkeys(row["contender"] for row in rows))
-    with_ratio = with_ratio and "stock" in names
+    with_ratio = cell is _time and "stock" in names
     cases = {}
     for row in rows:
         case = row.get("case") or f"{label(row['size'])} {row['dtype']}, {row['content']}, {row['mode']}"
         cases.setdefault(f"{row['device']}: {case}", {})[row["contender"]] = row
     lines = []
     for case, by_name in cases.items():
-        lines.append([case, *(cell(by_name[name]) for name in names)])
+        lines.append([case, *(cell(by_name.get(name, {})) for name in names)])
         if with_ratio:
             stock = by_name["stock"].get("ms")
             lines[-1].append(f"{stock / by_name['safesummary']['ms']:.1f}x" if stock else "")
-    return _table(title, ["", *names, *(["stock / ours"] if with_ratio else [])], lines)
+    return table(title, ["", *names, *(["stock / ours"] if with_ratio else [])], lines)
 
 
-def _table(title, header, lines):
+def table(title, header, lines):
     widths = [max(3, *map(len, column)) for column in zip(header, *lines)]
     rows = [header, ["-" * width for width in widths], *lines]
     text = ("| " + " | ".join(map(str.ljust, row, widths)) + " |\n" for row in rows)

@@ -62,6 +62,8 @@ def bucket_counts(values: Any, skip: Any, low: Any, high: Any, buckets: Any, lan
     position = offset / tf.where(binned, width, tf.ones([], tf.float64))
     last = tf.cast(buckets - 1, tf.float64)
     bucket = tf.cast(tf.where(binned & (position < last), position, last), tf.int32)
+    if skip is None and lanes > 1:
+        skip = tf.cast(high < low, tf.int64)  # always 0, but `_positions` needs no constant
     return _count(values, finite, bucket, buckets, skip, lanes)
 
 
@@ -92,7 +94,7 @@ def limit_counts(values: Any, skip: Any, lanes: int) -> list[Any]:
     bucket = tf.cast(tf.where(exact < 0, below, above), tf.int32)
     counts = _count(values, finite, bucket, len(V1_LIMITS), skip, lanes)
 
-    exact = tf.where(_positions(values) >= skip, exact, tf.zeros([], tf.float64))
+    exact = tf.where(_positions(values, skip) >= 0, exact, tf.zeros([], tf.float64))
     return [counts, *finite_range(values), tf.reduce_sum(exact), tf.reduce_sum(exact * exact)]
 
 
@@ -106,8 +108,11 @@ def _grid(low: Any, high: Any, buckets: Any, dtype: Any) -> tuple[Any, Any, Any]
     return scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one)
 
 
-def _positions(values: Any) -> Any:
-    return tf.range(tf.size(values, tf.int64))
+def _positions(values: Any, skip: Any) -> Any:
+    """0, 1, 2, ... less `skip`. TensorFlow would fold a plain range into a huge constant."""
+    size, width = tf.size(values, tf.int64), 1024  # a GPU does plain int32 sums on the host
+    starts = tf.range((size + width - 1) // width) * width - skip
+    return tf.reshape(starts[:, None] + tf.range(width, dtype=tf.int64), [-1])[:size]
 
 
 def _count(values: Any, finite: Any, bucket: Any, buckets: Any, skip: Any, lanes: int) -> Any:
@@ -119,13 +124,12 @@ def _count(values: Any, finite: Any, bucket: Any, buckets: Any, skip: Any, lanes
     slots = buckets + NONFINITE_SLOTS
     kind = tf.where(values > 0, buckets + 1, tf.where(values < 0, buckets + 2, buckets))
     slot = tf.where(finite, bucket, kind)
-    if skip is None:
-        weights = tf.fill(tf.shape(slot), 1)
-    else:
-        weights = tf.cast(_positions(values) >= skip, tf.int32)
+    # Not tf.ones, which a GPU would make on the host.
+    counted = tf.equal(finite, finite) if skip is None else _positions(values, skip) >= 0
+    weights = tf.cast(counted, tf.int32)
     if lanes == 1:
         return tf.cast(tf.math.unsorted_segment_sum(weights, slot, slots), tf.int64)
     copies = tf.clip_by_value(MAX_PRIVATE_SLOTS // slots, 1, lanes)
-    slot = slot * copies + tf.range(tf.size(slot)) % copies
+    slot = slot * copies + tf.cast(_positions(values, skip), tf.int32) % copies
     private = tf.math.unsorted_segment_sum(weights, slot, slots * copies)
     return tf.reduce_sum(tf.cast(tf.reshape(private, [slots, copies]), tf.int64), axis=1)

@@ -61,10 +61,11 @@ def test_numpy_and_the_device_agree(array, buckets, scale):
 
 
 @pytest.mark.parametrize("content", ["spread", "one bucket"])
-def test_the_plan_for_a_gpu_gives_the_same_counts(content):
+@pytest.mark.parametrize("block", [0, 4096])
+def test_the_plan_for_a_gpu_gives_the_same_counts(content, block):
     array = np.random.RandomState(0).randn(10_001).astype(np.float32) * (content == "spread")
     array[[0, 5000, -1]] = NAN, INF, -INF
-    plan = _reduce.Plan((4096,), jit=True, lanes=_reduce.GPU_LANES)
+    plan = _reduce.Plan((block,), jit=bool(block), lanes=_reduce.GPU_LANES)
     ours = _tf.call(_reduce._histogram, tf.constant(array), tf.constant(30), plan)
     np.testing.assert_equal([x.numpy() for x in ours], list(_reduce.histogram(tf.constant(array), 30)))
 

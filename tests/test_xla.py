@@ -63,6 +63,11 @@ def test_what_cannot_leave_xla_is_skipped_with_a_warning(log, said):
     assert ["cannot leave XLA" in line for line in said()] == [True, True]
 
 
+def test_a_tensor_whose_size_depends_on_the_data_is_counted(log):
+    record(log, "xla", lambda x: safesummary.histogram("h", x[~(x < 0)], 0), [-1, 1, NAN, 2, -1])
+    assert log["h"][0][:, 2].sum() == 2 and log.fractions("h") == {0: np.float32(1 / 3)}
+
+
 def test_under_install_a_function_first_traced_outside_xla_works_inside(log):
     safesummary.install()
     inner = tf.function(lambda step: tf.summary.scalar("s", 1.0, step), autograph=False)

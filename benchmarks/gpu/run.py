@@ -1,0 +1,83 @@
+"""Checks the exported kernels against NumPy, and times all designs on JAX's first device."""
+
+import argparse
+import importlib.util
+import json
+import pathlib
+
+import jax
+import numpy as np
+from jaxlib import xla_client
+
+from .. import inputs, output, targets, timing
+from . import bundles
+
+
+def load(text, device):
+    executable = device.client.compile_and_load(
+        text,
+        executable_devices=xla_client.DeviceList((device,)),
+        compile_options=xla_client.CompileOptions(),
+    )
+    return lambda *arrays: executable.execute(list(arrays))
+
+
+def expected(values, buckets):
+    """The counts for the buckets, NaN, +Inf and -Inf, by stock's formula."""
+    wide = values.astype(np.float64)
+    finite, counts = wide[np.isfinite(wide)], np.zeros(buckets, np.int64)
+    if finite.size:
+        position = (finite - finite.min()) / (np.ptp(finite) / buckets)
+        counts = np.bincount(np.minimum(position.astype(int), buckets - 1), minlength=buckets)
+    return [*counts, np.isnan(wide).sum(), np.isposinf(wide).sum(), np.isneginf(wide).sum()]
+
+
+def torch_histc(values, buckets, device):
+    import torch
+
+    tensor = torch.from_numpy(values.astype(np.float32))
+    if device.platform == "gpu":
+        tensor = tensor.cuda()
+    return lambda: torch.histc(tensor, buckets).cpu()
+
+
+def measure(bundle, device, rounds):
+    programs = {name: load(text, device) for name, text in bundle["programs"].items()}
+    copy, skip = jax.jit(jax.numpy.copy), jax.device_put(np.int64(0), device)
+    for content in inputs.CONTENTS:
+        host = inputs.make(bundle["size"], content).astype(jax.numpy.dtype(bundle["dtype"]))
+        values, wanted = jax.device_put(host, device), expected(host, bundle["buckets"])
+        contenders = {}
+        for name in bundles.designs(bundle):
+            contenders[name] = lambda n=name, x=values: programs[n](x, skip, *programs["range"](x))
+            np.testing.assert_array_equal(contenders[name]()[0], wanted, f"{name}, {content}")
+        contenders["stock, compiled"] = lambda x=values: programs["stock"](x)
+        contenders["device copy"] = lambda x=values: copy(x)
+        if importlib.util.find_spec("torch") and np.isfinite(host.astype(np.float32)).all():
+            contenders["torch.histc"] = torch_histc(host, bundle["buckets"], device)
+
+        waiting = {name: lambda c=c: jax.block_until_ready(c()) for name, c in contenders.items()}
+        for action in waiting.values():
+            action()
+        case = f"{targets.label(bundle['size'])} {bundle['dtype']}, {content}"
+        for name, times in timing.race(waiting, rounds).items():
+            yield {"device": device.device_kind, "case": case, "contender": name, **times}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernels", type=pathlib.Path, default=pathlib.Path("kernels"))
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--json", type=pathlib.Path, help="also write the rows here")
+    args = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
+    found, device = bundles.load(args.kernels), jax.devices()[0]
+    rows = [row for bundle in found for row in measure(bundle, device, args.rounds)]
+    title = f"Both passes, ms a call; shipped: {found[0]['shipped']}; JAX {jax.__version__}"
+    print(output.comparison(title, rows) + "\nEvery design's counts equal NumPy's.")
+    if args.json:
+        args.json.write_text(json.dumps(rows, indent=1))
+
+
+if __name__ == "__main__":
+    main()
