@@ -37,7 +37,12 @@ def markdown(results):
         parts.append(table("Soak", ["", "resident MB at each fifth", "dropped"], lines))
     if results["targets"]:
         lines = [
-            [row["case"], f"{row['ratio']:.2f}x", f"{row['floor']:.2g}x", "met" if row["met"] else "MISSED"]
+            [
+                row["case"],
+                f"{row['ratio']:.2f}x",
+                f"{row['floor']:.2g}x",
+                "met" if row["met"] else "MISSED",
+            ]
             for row in results["targets"]
         ]
         parts.append(table("Targets", ["", "stock / ours", "floor", ""], lines))
@@ -65,7 +70,9 @@ def plot(results, path):
         for name in dict.fromkeys(row["contender"] for row in rows):
             line = [r for r in rows if (r["device"], r["mode"], r["contender"]) == (*panel, name)]
             width = 2.5 if name == "safesummary" else 1
-            axes.loglog([r["size"] for r in line], [r["ms"] for r in line], ".-", lw=width, label=name)
+            axes.loglog(
+                [r["size"] for r in line], [r["ms"] for r in line], ".-", lw=width, label=name
+            )
         axes.set(title=", ".join(panel), xlabel="float32 elements", xticks=sizes)
         axes.set_xticklabels([label(size) for size in sizes])
         axes.minorticks_off()
@@ -91,7 +98,10 @@ def comparison(title, rows, cell=_time):
     with_ratio = cell is _time and "stock" in names
     cases = {}
     for row in rows:
-        case = row.get("case") or f"{label(row['size'])} {row['dtype']}, {row['content']}, {row['mode']}"
+        case = (
+            row.get("case")
+            or f"{label(row['size'])} {row['dtype']}, {row['content']}, {row['mode']}"
+        )
         cases.setdefault(f"{row['device']}: {case}", {})[row["contender"]] = row
     lines = []
     for case, by_name in cases.items():

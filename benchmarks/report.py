@@ -24,7 +24,9 @@ def _events():
             (f"nonfinite/w{index}/fraction", "scalars", tf.make_tensor_proto(0.0)),
         ):
             event = v1.Event()
-            event.summary.value.add(tag=tag, tensor=tensor).metadata.plugin_data.plugin_name = plugin
+            event.summary.value.add(
+                tag=tag, tensor=tensor
+            ).metadata.plugin_data.plugin_name = plugin
             yield event
 
 

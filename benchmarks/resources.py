@@ -22,7 +22,9 @@ def sync() -> None:
 def resident_mb(field: str = "VmRSS") -> float | None:
     if not _PROC.exists():
         return None
-    return int(re.search(rf"{field}:\s*(\d+)", (_PROC / "status").read_text()).group(1)) * 1024 / 1e6
+    return (
+        int(re.search(rf"{field}:\s*(\d+)", (_PROC / "status").read_text()).group(1)) * 1024 / 1e6
+    )
 
 
 def extra_mb(action) -> float | None:

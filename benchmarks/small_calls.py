@@ -41,7 +41,9 @@ def measure(logdir, quick):
             action()
             return action
 
-        times = timing.race({name: contender(name) for name in modules}, 1 if quick else 21, resources.sync)
+        times = timing.race(
+            {name: contender(name) for name in modules}, 1 if quick else 21, resources.sync
+        )
         return [{"case": case, "contender": name, **row} for name, row in times.items()]
 
     yield from race("no writer, eager", histogram, with_writer=False)

@@ -49,7 +49,9 @@ def measure(logdir, quick, model):
         def train(step, period):
             with tf.GradientTape() as tape:
                 logits = network(batch, training=True)
-                loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+                loss = tf.reduce_mean(
+                    tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+                )
             gradients = tape.gradient(loss, weights)
             optimizer.apply_gradients(zip(gradients, weights))
             if summary:
@@ -66,8 +68,15 @@ def measure(logdir, quick, model):
 
         return steps
 
-    steppers = {"no logging": stepper(None), "safesummary": stepper(safesummary), "stock": stepper(tf.summary)}
-    first = {name: timing.seconds(lambda s=steps: s(1, 1), 1, resources.sync) for name, steps in steppers.items()}
+    steppers = {
+        "no logging": stepper(None),
+        "safesummary": stepper(safesummary),
+        "stock": stepper(tf.summary),
+    }
+    first = {
+        name: timing.seconds(lambda s=steps: s(1, 1), 1, resources.sync)
+        for name, steps in steppers.items()
+    }
     size = f"{network.count_params() / 1e6:.1f}M parameters in {len(weights)} tensors"
     for period in PERIODS[:1] if quick else PERIODS:
         actions = {name: lambda s=steps, p=period: s(p, p) for name, steps in steppers.items()}

@@ -1,8 +1,8 @@
 """Graph-mode fine-tuning with too high a learning rate. This file knows nothing of safesummary.
 
-    python finetune.py logs              # a histogram raises InvalidArgumentError
-    safesummary run finetune.py logs     # finishes, and keeps logs/last_finite/
-    safesummary report logs
+python finetune.py logs              # a histogram raises InvalidArgumentError
+safesummary run finetune.py logs     # finishes, and keeps logs/last_finite/
+safesummary report logs
 """
 
 import os

@@ -1,7 +1,7 @@
 """Keras `fit` with weight histograms, diverging. This file knows nothing of safesummary.
 
-    python keras_fit.py logs                              # histograms with NaN edges, in silence
-    safesummary run --stop-after 3 keras_fit.py logs      # a warning, then safesummary.Diverged
+python keras_fit.py logs                              # histograms with NaN edges, in silence
+safesummary run --stop-after 3 keras_fit.py logs      # a warning, then safesummary.Diverged
 """
 
 import sys

@@ -1,8 +1,8 @@
 """Healthy float16 training, whose scaled gradients overflow now and then by design.
 
-    python mixed_precision.py logs             # each overflow leaves a corrupt histogram
-    safesummary run mixed_precision.py logs    # each is counted
-    safesummary report logs                    # "passing", not "diverged"
+python mixed_precision.py logs             # each overflow leaves a corrupt histogram
+safesummary run mixed_precision.py logs    # each is counted
+safesummary report logs                    # "passing", not "diverged"
 """
 
 import sys

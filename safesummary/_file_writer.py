@@ -64,7 +64,7 @@ class _EventWriter:
         self._file.flush(create=True)
 
 
-class FileWriter(v1.summary.FileWriter):  # type: ignore[name-defined]
+class FileWriter(v1.summary.FileWriter):
     """Survives a full disk and a lost or unwritable directory.
 
     `install()` puts these methods on stock's class, so none of them may use `super()`.
@@ -113,7 +113,7 @@ class FileWriter(v1.summary.FileWriter):  # type: ignore[name-defined]
     add_session_log = _guarded(_Stock.add_session_log)
 
 
-class FileWriterCache(v1.summary.FileWriterCache):  # type: ignore[name-defined]
+class FileWriterCache(v1.summary.FileWriterCache):
     """Stock's cache of one writer a directory, filled with safe writers."""
 
     @staticmethod

@@ -16,6 +16,13 @@ from ._tf import eagerly, summaries
 
 _TICK_SECONDS = 0.1
 
+_targets: list[weakref.ref[Flushed]] = []
+_orphans: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
+_lock: threading.RLock
+_finishing: threading.Lock
+_exiting: threading.Event
+_timer: threading.Thread
+
 
 class Flushed:
     """Something that is flushed every `period` seconds for as long as it is alive."""
@@ -40,14 +47,16 @@ def when_collected(owner: object, action: Callable[[], None]) -> None:
 
     That may interrupt any code, such as code that holds a lock or is building a graph.
     """
-    weakref.finalize(owner, _orphans.append, action).atexit = False
+    weakref.finalize(owner, _orphans.append, (os.getpid(), action)).atexit = False
 
 
 def finish_orphans() -> None:
     with _finishing:
         while _orphans:
-            with guard("flush"), eagerly():
-                _orphans.popleft()()
+            process, action = _orphans.popleft()
+            if process == os.getpid():
+                with guard("flush"), eagerly():
+                    action()
 
 
 def stop_if_diverged() -> None:
@@ -87,8 +96,6 @@ def _run() -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    if os.getpid() != _pid:  # a forked child must not write its parent's summaries again
-        return
     _exiting.set()
     if _timer.is_alive():
         _timer.join()
@@ -99,10 +106,14 @@ def _at_exit() -> None:
     _ledger.say_digest()
 
 
-_pid = os.getpid()
-_lock = threading.RLock()
-_targets: list[weakref.ref[Flushed]] = []
-_orphans: collections.deque[Callable[[], None]] = collections.deque()
-_finishing = threading.Lock()
-_exiting = threading.Event()
-_timer = threading.Thread(target=_run, name="safesummary", daemon=True)
+def _start_afresh() -> None:
+    """A forked child has no timer, and must not write its parent's summaries again."""
+    global _lock, _finishing, _exiting, _timer
+    _lock, _finishing, _exiting = threading.RLock(), threading.Lock(), threading.Event()
+    _timer = threading.Thread(target=_run, name="safesummary", daemon=True)
+    _targets.clear()
+
+
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -46,7 +46,7 @@ def _rewrite(original: Any) -> Any:
     with tf.Graph().as_default() as scratch:
         for node, function in list(_unsafe_nodes(graph_def)):
             dtype = tf.as_dtype(node.attr["T"].type) if "T" in node.attr else tf.float32
-            inputs = [(tf.string, []), (dtype, None)]
+            inputs: list[Any] = [(tf.string, []), (dtype, None)]
             if node.op.startswith("Write"):
                 inputs = [(tf.resource, []), (tf.int64, []), *inputs]
             built = _BUILDERS[node.op](*(v1.placeholder(*spec) for spec in inputs))

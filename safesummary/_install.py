@@ -73,9 +73,7 @@ def _patch_package(package: str, module: Any) -> None:
                 owner = functools.reduce(getattr, path, importlib.import_module(route.module))
                 with _lock:
                     if route not in _undo:
-                        _undo[route] = route.patch(
-                            owner, name, functools.partial(_choose, route)
-                        )
+                        _undo[route] = route.patch(owner, name, functools.partial(_choose, route))
             except Exception as error:
                 _say_unprotected(route, error)
 

@@ -165,7 +165,8 @@ def _run(body: Callable[..., list[Any]], values: Any, buckets: Any) -> list[Any]
     if _tf.in_xla():
         return body(values, buckets, plan)
     if not tf.executing_eagerly():
-        return _tf.call(body, values, buckets, plan)
+        # Inlined, the loops would cost time even in the steps that record nothing.
+        return _tf.call(body, values, buckets, plan, inline=plan.blocks == (0,))
     with tf.device(values.device):
         try:
             results = _tf.call(body, values, buckets, plan)
@@ -226,7 +227,7 @@ def _sweep(
 
     def visit(done: Any) -> list[Any]:
         start = tf.minimum(done, size - block)
-        part = tf.slice(values, [start], tf.constant([block], tf.int64))
+        part = values[start : start + block]
         return _tf.call(kernel, part, done - start, *args, jit=plan.jit)
 
     def accumulate(done: Any, *totals: Any) -> list[Any]:

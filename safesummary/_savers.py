@@ -14,7 +14,7 @@ def saver_save(
 ) -> Any:
     def weights() -> Iterator[Any]:
         saved = training.saver_variables(self)
-        if sess is None or tf.executing_eagerly() and not hasattr(sess, "graph"):
+        if sess is None or (tf.executing_eagerly() and not hasattr(sess, "graph")):
             return _values(filter(_is_trainable, saved or ()))
         trainable = sess.graph.get_collection(v1.GraphKeys.TRAINABLE_VARIABLES)
         names = {getattr(variable, "name", None) for variable in saved or trainable}

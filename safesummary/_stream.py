@@ -56,7 +56,8 @@ class Stream(_flusher.Flushed):
             return self._spool.lease()
 
     def handle_for_call(self) -> Any:
-        self.count_write()
+        if not is_local(self.logdir):  # a local file is flushed often enough by the timer
+            self.count_write()
         return self.handle()
 
     def count_write(self) -> None:

@@ -50,7 +50,9 @@ def call(api, kind, name, data, step, number):
 
 
 def check(mode, kind, name, *arguments):
-    arguments = [x.array if isinstance(x, Fed) and x.array.dtype == object else x for x in arguments]
+    arguments = [
+        x.array if isinstance(x, Fed) and x.array.dtype == object else x for x in arguments
+    ]
     fed = [x.array for x in arguments if isinstance(x, Fed)]
 
     def body(*tensors):

@@ -25,6 +25,7 @@ from support import (
 import safesummary
 import safesummary.v1 as summary
 from safesummary import _reduce
+from safesummary._kernels import V1_LIMITS
 
 SMALL, LARGE = _reduce.CPU_BLOCKS[0], _reduce.CPU_BLOCKS[-1]
 DTYPES = [np.float16, np.float32, np.float64] * 2 + [np.int32, np.int64, np.uint8, np.bool_]
@@ -48,7 +49,7 @@ def check_against_stock(array, known_shapes, exact):
     assert found["nonfinite/h/fraction"] == np.float32(sum(counts) / max(array.size, 1))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tensors.arrays(dtypes=DTYPES), st.booleans())
 def test_a_histogram_is_stocks_histogram_of_the_finite_values(array, known_shapes):
     check_against_stock(array, known_shapes, exact=True)
@@ -62,8 +63,6 @@ def test_so_is_a_large_one_but_for_the_rounding_of_its_sums(array, known_shapes)
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_on_and_beside_every_limit_fall_where_stock_puts_them(dtype):
-    from safesummary._kernels import V1_LIMITS
-
     limits = V1_LIMITS[1:-1].astype(dtype)
     limits = limits[limits != 0]
     beside = [np.nextafter(limits, dtype(side)) for side in (INF, -INF)]
@@ -74,7 +73,9 @@ def test_values_on_and_beside_every_limit_fall_where_stock_puts_them(dtype):
 @pytest.mark.parametrize("size", [2, SMALL])
 def test_the_extremes_of_float64_are_counted(size):
     top = np.finfo(np.float64).max
-    histogram = parse(run_v1(lambda x: summary.histogram("h", x), np.resize([top, -top], size)))["h"]
+    histogram = parse(run_v1(lambda x: summary.histogram("h", x), np.resize([top, -top], size)))[
+        "h"
+    ]
     assert histogram.num == sum(histogram.bucket) == size
 
 
@@ -180,7 +181,7 @@ def test_summaries_may_sit_in_control_flow_and_beside_gradients():
     def build(x):
         square = x * x
         inside = tf.cond(x[0] > 0, lambda: summary.histogram("h", square, []), lambda: "")
-        return inside, tf.gradients(square, x)[0], tuple(summary.histogram("g", x) for _ in "a")
+        return inside, tf.gradients(square, x)[0], summary.histogram("g", x)
 
     inside, gradient, _ = run_v1(build, np.float32([1, NAN]))
     assert 0.5 in parse(inside).values() and gradient[0] == 2

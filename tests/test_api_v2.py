@@ -13,15 +13,15 @@ from safesummary import _reduce
 
 pytestmark = pytest.mark.tf2
 
-RANDOM = np.random.RandomState(0)
+NOISE = np.random.RandomState(0).rand(4, 5, 6, 3).astype(np.float32)
 CALLS = {
     "scalar": lambda s: s.scalar("x", 1.5, 3, description="**about**"),
     "scalar of an int": lambda s: s.scalar("x", tf.constant(7, tf.int64), step=3),
     "histogram": lambda s: s.histogram("x", [1, 2, 2.5], 3, buckets=4, description="about"),
-    "image": lambda s, x=RANDOM.rand(4, 5, 6, 3): s.image("x", x, 3, max_outputs=2),
+    "image": lambda s: s.image("x", NOISE, 3, max_outputs=2),
     "image of bytes": lambda s: s.image("x", tf.ones([1, 2, 2, 2], tf.uint8), 3),
     "no images": lambda s: s.image("x", tf.ones([0, 2, 2, 1]), 3),
-    "audio": lambda s, x=RANDOM.rand(4, 50, 2).astype("f"): s.audio("x", x, 8000, 3),
+    "audio": lambda s: s.audio("x", NOISE[..., 0], 8000, 3),
     "text": lambda s: s.text("x", [["a", "b"]], 3, "about"),
     "write": lambda s: s.write("exact tag", lambda: tf.range(3), 3),
     "raw": lambda s: s.experimental.write_raw_pb(b"\n\x08\n\x01x\x15\x00\x00\x80?", 3),
@@ -100,7 +100,9 @@ def test_in_a_graph_the_reduction_is_inside_the_recording_branch(log):
 @pytest.mark.parametrize("mode", TF2_MODES)
 def test_nonfinite_values_are_counted_and_said_once(mode, log, said):
     rows = [[1, 2, 3, 4], [1, NAN, INF, INF], [NAN, NAN, NAN, -INF], [1, 2, 3, 4]]
-    inputs = [(tf.constant(row, tf.float32), tf.constant(i, tf.int64)) for i, row in enumerate(rows)]
+    inputs = [
+        (tf.constant(row, tf.float32), tf.constant(i, tf.int64)) for i, row in enumerate(rows)
+    ]
     body = in_mode(mode, lambda x, step: safesummary.histogram("h", x, step), *inputs[0])
     with safesummary.create_file_writer(log.path).as_default():
         for pair in inputs:

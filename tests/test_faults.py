@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import INF, IS_V1, NAN, parse, python, record, run_v1, v1
+from tensorflow.python.distribute import values
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 import safesummary
@@ -51,10 +52,7 @@ def slices(rows=10):
 
 
 def per_replica():
-    from tensorflow.python.distribute import values
-
-    parts = tf.ones([2]), tf.ones([3])
-    return values.PerReplica(parts)
+    return values.PerReplica([tf.ones([2]), tf.ones([3])])
 
 
 def step_case(step, written, said, **more):
@@ -182,7 +180,7 @@ def test_strict_raises_where_stock_does(name, mode, log, stock_log):
         with pytest.raises(errors):
             run(case, mode, stock_log, ours=False)
     if case.stock_fails or case.written is None:
-        with pytest.raises(errors, match="safesummary: .{1,2}x"):
+        with pytest.raises(errors, match=r"safesummary: .{1,2}x"):
             run(case, mode, log, ours=True)
 
 
@@ -213,7 +211,9 @@ def test_bools_and_scalars_of_unknown_rank_are_logged_in_silence(case, mode, log
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_complex_number_is_not_finite_if_either_part_is_not(mode, log):
-    numbers = np.complex64([3 + 4j, complex(1, NAN), complex(INF, NAN), complex(-INF, 0), 3e38 + 3e38j])
+    numbers = np.complex64(
+        [3 + 4j, complex(1, NAN), complex(INF, NAN), complex(-INF, 0), 3e38 + 3e38j]
+    )
     run(Case(lambda s: s.histogram(s.hide(numbers)), 2, ""), mode, log, ours=True)
     assert log.counts("x", 3) == [2, 1, 0]
 

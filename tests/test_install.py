@@ -177,7 +177,9 @@ def test_every_route_is_found_in_this_tensorflow(said):
 
 
 def test_a_moved_patch_point_is_named_and_the_rest_are_patched(monkeypatch, said):
-    monkeypatch.delattr(module("tensorflow.python.framework.importer"), "_import_graph_def_internal")
+    monkeypatch.delattr(
+        module("tensorflow.python.framework.importer"), "_import_graph_def_internal"
+    )
     safesummary.install()
     (line,) = said()
     assert line.startswith("safesummary: left imported graphs unprotected")

@@ -25,7 +25,9 @@ def check_logs(log, process):
         is_v1 = hasattr(value, "bucket")
         if is_v1 or np.ndim(value) == 2:
             assert np.isfinite([value.min, value.max] if is_v1 else value).all()
-            bad = sum(records.get((step, f"nonfinite/{tag}/{k}"), 0) for k in ("nan", "posinf", "neginf"))
+            bad = sum(
+                records.get((step, f"nonfinite/{tag}/{k}"), 0) for k in ("nan", "posinf", "neginf")
+            )
             finite = value.num if is_v1 else value[:, 2].sum()
             assert records[step, f"nonfinite/{tag}/fraction"] == pytest.approx(bad / (bad + finite))
         elif tag.endswith("/fraction"):
@@ -53,7 +55,9 @@ def test_a_graph_program_that_crashes_on_stock_finishes(program, flags, log, sto
 
 
 @pytest.mark.tf2
-@pytest.mark.parametrize("name, verdict", [("keras_fit", "lasting"), ("mixed_precision", "passing")])
+@pytest.mark.parametrize(
+    "name, verdict", [("keras_fit", "lasting"), ("mixed_precision", "passing")]
+)
 def test_a_keras_program_writes_garbage_only_on_stock(name, verdict, log, stock_log, capsys):
     succeeded(python(EXAMPLES / f"{name}.py", stock_log.path))
     tables = [x for x in (decode(value) for _, value in stock_log.values()) if np.ndim(x) == 2]
@@ -85,7 +89,9 @@ def test_a_clean_run_has_stocks_weights_and_summaries(program, calm, log, stock_
         weights = train(log.path, *calm)
     assert [w.tobytes() for w in weights] == [w.tobytes() for w in expected]
     assert log.tags() == stock_log.tags() and said() == []
-    ours, stock = ([x for x in each.own_bytes() if b"/sec" not in x[1]] for each in (log, stock_log))
+    ours, stock = (
+        [x for x in each.own_bytes() if b"/sec" not in x[1]] for each in (log, stock_log)
+    )
     assert ours == stock != []
 
 

@@ -67,7 +67,9 @@ def test_the_plan_for_a_gpu_gives_the_same_counts(content, block):
     array[[0, 5000, -1]] = NAN, INF, -INF
     plan = _reduce.Plan((block,), jit=bool(block), lanes=_reduce.GPU_LANES)
     ours = _tf.call(_reduce._histogram, tf.constant(array), tf.constant(30), plan)
-    np.testing.assert_equal([x.numpy() for x in ours], list(_reduce.histogram(tf.constant(array), 30)))
+    np.testing.assert_equal(
+        [x.numpy() for x in ours], list(_reduce.histogram(tf.constant(array), 30))
+    )
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

@@ -106,7 +106,11 @@ def test_of_a_torn_file_it_reports_what_can_be_read(damage, tmp_path, report):
 
 @pytest.mark.parametrize(
     "file, message",
-    [(None, "does not exist"), ("notes", "no event files"), ("tfevents", "no events could be read")],
+    [
+        (None, "does not exist"),
+        ("notes", "no event files"),
+        ("tfevents", "no events could be read"),
+    ],
 )
 def test_a_path_with_no_events_is_an_error(file, message, tmp_path, report):
     if file:

@@ -73,7 +73,10 @@ def test_spawned_workers_are_covered_and_may_set_tensorflows_variables(tmp_path)
         (["run", "missing.py"], "cannot run missing.py: no such file"),
         (["run"], "run needs a script, or -m and a module"),
         (["run", "--fraction=no", "x"], "--fraction must be 'always' or 'nonfinite', not 'no'"),
-        (["run", "--stop-after", "0", "x"], "--stop-after must be a positive integer or None, not 0"),
+        (
+            ["run", "--stop-after", "0", "x"],
+            "--stop-after must be a positive integer or None, not 0",
+        ),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message, capsys):

@@ -44,7 +44,7 @@ def test_it_stops_a_loop_inside_one_function(log):
             done.assign_add(1)
 
     safesummary.create_file_writer(log.path, 10**6).set_as_default()
-    with pytest.raises(tf.errors.OpError, match="Diverged: .*'while/early' at step 5"):
+    with pytest.raises(tf.errors.OpError, match=r"Diverged: .*'while/early' at step 5"):
         train()
     assert log.steps("nonfinite/while/early/nan")[:3] == [5, 6, 7] and done < 1000
 

@@ -113,7 +113,9 @@ def test_a_full_disk_costs_no_step_and_logging_resumes_in_a_new_file(mode, way, 
     assert steps == sorted(set(steps)) and steps[:5] == [0, 1, 2, 3, 4]
     assert steps[-20:] == list(range(105, 125)) and len(log.files()) > 1
     values_per_step = 1 if mode == "session" else 2
-    assert len(log.values()) + safesummary.status().dropped.get("writer", 0) == 125 * values_per_step
+    assert (
+        len(log.values()) + safesummary.status().dropped.get("writer", 0) == 125 * values_per_step
+    )
     (line,) = said()
     assert f"'{log.path}' (test_writers.py:" in line and "resumes in a new file" in line
 
@@ -253,6 +255,26 @@ writer.add_summary(summary.Summary(value=[summary.Summary.Value(tag="x", simple_
 """
     succeeded(python("-c", source))
     assert log["x"] == {4: 1}
+
+
+def test_a_forked_worker_flushes_its_own_writer_and_not_its_parents(log):
+    source = f"""
+import glob, os, sys, time
+import safesummary.v1 as summary
+def write(tag):
+    writer = summary.FileWriter({log.path!r} + "/" + tag)
+    writer.add_summary(summary.Summary(value=[summary.Summary.Value(tag=tag, simple_value=1)]), 4)
+    return writer
+parent = write("parent")
+if os.fork() == 0:
+    child = write("child")
+    while b"child" not in open(glob.glob(child.get_logdir() + "/*")[0], "rb").read():
+        time.sleep(0.1)
+    sys.exit()
+os.wait()
+"""
+    succeeded(python("-c", source))
+    assert log.steps("parent") == log.steps("child") == [4]
 
 
 def test_a_v1_writer_skips_what_is_no_summary(log, said):

@@ -1,6 +1,6 @@
 """The kernels on a GPU host that has JAX but no TensorFlow, and on no GPU at all.
 
-    python -m benchmarks.gpu.export       # needs TensorFlow; writes kernels/
-    python -m benchmarks.gpu.run          # needs JAX; checks and times them
-    python -m benchmarks.gpu.compile_only # needs jax[cuda12], but no GPU; targets an H100
+python -m benchmarks.gpu.export       # needs TensorFlow; writes kernels/
+python -m benchmarks.gpu.run          # needs JAX; checks and times them
+python -m benchmarks.gpu.compile_only # needs jax[cuda12], but no GPU; targets an H100
 """

@@ -81,7 +81,8 @@ def analyse(run: Run, progress: Progress) -> dict[str, Any]:
     tags = _findings(tracks)
     verdict = tags[0]["course"] if tags else "clean"
     onset = tags[0]["onset_step"] if tags else None
-    last_clean, growth = None, []
+    last_clean = None
+    growth: list[dict[str, Any]] = []
     if onset is not None:
         progress.total += run.size
         last_clean, growth = _lead_up(run, progress, onset)

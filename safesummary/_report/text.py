@@ -46,7 +46,7 @@ def _findings(run: dict[str, Any], unicode: bool) -> Iterator[str]:
     clean, tags, first = run["last_clean_step"], run["tags"], run["first_tags"]
     yield f"  Last clean step before that: {'none' if clean is None else clean}"
     if run["first_nonfinite_step"] < run["onset_step"]:
-        yield f"  Non-finite values first appeared, and passed, at step {run['first_nonfinite_step']}"
+        yield f"  Non-finite values first came, and passed, at step {run['first_nonfinite_step']}"
     if len(first) == 1:
         yield f"  First: {first[0]}"
     else:

@@ -55,7 +55,7 @@ _ONE_TRACE_FOR_XLA = _OneTraceForXla()
 
 
 def retrace_for_xla(enclosing_xla_context: Any) -> Any:
-    """Gives a `tf.function` a second trace for use inside XLA, where summaries are built otherwise."""
+    """Gives a `tf.function` a second trace for XLA, where summaries are built otherwise."""
     found = enclosing_xla_context()
     if found is None or found.RequiresUniqueFunctionRetracing():
         return found

@@ -1,0 +1,27 @@
+# Each target first installs what it needs into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+PACKAGES ?= -e ".[tensorflow,test,bench]"
+INSTALL ?= $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test bench lint
+
+demo: $(VENV)/installed
+	$(VENV)/bin/safesummary demo
+
+test: $(VENV)/installed
+	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 $(ARGS)
+
+bench: $(VENV)/installed
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/installed
+	$(INSTALL) ruff mypy
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) $(PACKAGES)
+	touch $@
