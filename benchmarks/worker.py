@@ -33,7 +33,11 @@ def _main(section: str, device: str, job: str) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     module = importlib.import_module(f"benchmarks.{section}")
     with tempfile.TemporaryDirectory() as logdir:
-        print(json.dumps(list(module.measure(logdir, **json.loads(job)))))
+        rows = list(module.measure(logdir, **json.loads(job)))
+        dropped = importlib.import_module("safesummary").status().dropped
+    if dropped and section != "soak":
+        raise SystemExit(f"Summaries were dropped, so the times mean nothing: {dropped}")
+    print(json.dumps(rows))
 
 
 if __name__ == "__main__":

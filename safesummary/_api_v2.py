@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import types
 from typing import Any, Callable, NamedTuple
@@ -174,7 +175,7 @@ def write_raw_pb(tensor: Any, step: Any = None, name: str | None = None) -> Any:
     def record(tag: str) -> Any:
         with guard(tag):
             protos, put = _coerce.text(tensor), summaries.gen_summary_ops.write_raw_proto_summary
-            return _put_once(tag, step, lambda handle, at: put(handle, at, protos))
+            return _put_once(tag, step, lambda _: functools.partial(put, tensor=protos))
         return None
 
     return _if_recording(name, "write_raw_pb", record)
@@ -258,19 +259,22 @@ def _log(name: Any, kind: str, step: Any, prepare: Callable[[Call], _Measure]) -
 
 
 def _write_unmeasured(tag: Any, step: Any, value: Any, metadata: Any) -> Any:
-    return _put_once(
-        tag, step, lambda handle, at: _record.write_tensor(handle, at, tag, value, metadata)
-    )
+    def prepare(call: Call) -> Callable[[Any, Any], Any]:
+        name, about = _coerce.string(call, "tag", tag), _coerce.string(call, "metadata", metadata)
+        return lambda handle, at: _record.write_tensor(handle, at, name, value, about)
+
+    return _put_once(tag, step, prepare)
 
 
-def _put_once(tag: Any, step: Any, put: Callable[[Any, Any], Any]) -> Any:
-    """Runs `put(handle, step)` on the first replica, for a value that has no numbers to count."""
+def _put_once(tag: Any, step: Any, prepare: Callable[[Call], Callable[[Any, Any], Any]]) -> Any:
+    """Runs `prepare(call)(handle, step)` on replica 0, for a value with nothing to count."""
     if _tf.replica_id():
         return None
     if _tf.in_xla():
         raise _cannot_leave_xla()
     call = _begin(tag if isinstance(tag, str) else "write")
-    at, handle = _coerce.step(call, step), summaries.handle(summaries.state().writer)
+    at, put = _coerce.step(call, step), prepare(call)
+    handle = summaries.handle(summaries.state().writer)
     with tf.device("cpu:0"):
         return call.checked(lambda: _record.after([put(handle, at)], True), _skipped)
 

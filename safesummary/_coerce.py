@@ -93,6 +93,15 @@ def text(data: Any) -> Any:
     return tensor
 
 
+def string(call: Call, argument: str, value: Any) -> Any:
+    """One string. The op that writes summaries aborts the process if it is given several."""
+    if isinstance(value, (str, bytes)):
+        return value
+    single, first = _only_element(text(value))
+    call.require(single, Fault(argument, f"the {argument} is not one string"))
+    return first
+
+
 def step(call: Call, value: Any) -> Any:
     """The step as an int or an int64 scalar; the default step if `value` is None."""
     value = summaries.state().step if value is None else value

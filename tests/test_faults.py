@@ -218,6 +218,19 @@ def test_a_complex_number_is_not_finite_if_either_part_is_not(mode, log):
     assert log.counts("x", 3) == [2, 1, 0]
 
 
+@pytest.mark.tf2
+@pytest.mark.lenient
+@pytest.mark.parametrize("mode", ["eager", "function", "unknown shape"])
+def test_write_skips_a_tag_or_metadata_that_is_not_one_string(mode, log):
+    def body(two):
+        safesummary.write(two, 1.0, 0)
+        safesummary.write("x", 1.0, 0, metadata=two)
+        safesummary.write(two[0], 1.0, 0)
+
+    record(log, mode, body, ["a", "b"])
+    assert log.tags() == {"a"} and safesummary.status().dropped == {"tag": 1, "metadata": 1}
+
+
 @pytest.mark.lenient
 def test_a_v1_name_that_no_op_can_have_is_adapted(said):
     with pytest.raises(ValueError, match="not a valid"):

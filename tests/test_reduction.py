@@ -163,6 +163,22 @@ def test_it_adds_nothing_to_gradients(mode, size, tape_outside, log):
     assert log.steps("h") == log.steps("s") == [0]
 
 
+@pytest.mark.parametrize("size", [4, SMALL + 1])
+def test_nor_to_the_gradient_of_a_loop(size, log):
+    def body(x):
+        def multiply(step, product):
+            safesummary.histogram("h", product, step)
+            return step + 1, product * x
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            _, cube = tf.while_loop(lambda step, _: step < 2, multiply, (np.int64(0), x))
+        return tape.gradient(cube, x)
+
+    assert record(log, "function", body, tf.ones([size]))[0] == 3
+    assert sorted(log.steps("while/h")) == [0, 1]
+
+
 @pytest.mark.parametrize("mode", TF2_MODES)
 @settings(max_examples=20)
 @given(tensors.arrays([*tensors.SMALL_SHAPES, (SMALL + 1,)]))

@@ -203,7 +203,7 @@ def _concrete(body: Callable[..., Any], signature: tuple[Any, ...], jit: bool, i
     bound, specs = _bind(body, signature)
     extras: dict[str, Any] = {"jit_compile": True} if jit else {}
     if not inline and not tf.version.VERSION.startswith("1."):
-        extras["experimental_attributes"] = {"_noinline": True, "_nospecialize": True}
+        extras["experimental_attributes"] = {"_noinline": True}
     with tf.init_scope(), tf.device(None):
         return tf.function(bound, autograph=False, **extras).get_concrete_function(*specs)
 
