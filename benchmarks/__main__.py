@@ -10,15 +10,24 @@ import sys
 from . import output, targets, worker
 
 K, M = 1 << 10, 1 << 20
-SECTIONS = ("per_call", "small_calls", "first_epoch", "graph_build", "training", "soak", "report")
+SECTIONS = (
+    "per_call",
+    "memory",
+    "small_calls",
+    "first_epoch",
+    "graph_build",
+    "training",
+    "soak",
+    "report",
+)
 
 
 def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
     """The keyword arguments of each process that a section runs."""
     quick = args.quick
-    if section == "per_call":
-        sizes = (K, 256 * K) if quick else (K, 32 * K, M, 16 * M, 64 * M)
-        varied = sizes if args.full else (K,) if quick else (M,)
+    if section in ("per_call", "memory"):
+        sizes = (32 * K,) if quick else (K, 32 * K, M, 16 * M, 64 * M)
+        varied = sizes if args.full or (quick and section == "per_call") else (M,)
         return [{"size": size, "vary": size in varied, "cross": args.full} for size in sizes]
     if section == "graph_build":
         return [{"histograms": 10 if quick else 300}]

@@ -7,6 +7,7 @@ from .targets import label
 
 TITLES = {
     "per_call": "One histogram",
+    "memory": "One histogram",
     "small_calls": "Scalars, and calls that are not recorded",
     "first_epoch": "First epoch",
     "graph_build": "A v1 graph",
@@ -25,7 +26,7 @@ def markdown(results):
         for heading, key, cell in (
             (title, "ms", _time),
             (f"{title}: first call, ms", "first_ms", lambda row: _number(row.get("first_ms"))),
-            (f"{title}: extra memory, MB", "extra_mb", lambda row: _number(row.get("extra_mb"))),
+            (f"{title}: extra memory, MB", "extra_mb", _memory),
         ):
             if any(key in row for row in rows):
                 parts.append(comparison(heading, rows, cell))
@@ -86,6 +87,10 @@ def _number(value):
     if value is None:
         return ""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
+
+
+def _memory(row):
+    return row.get("failed") or _number(row.get("extra_mb"))
 
 
 def _time(row):

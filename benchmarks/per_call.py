@@ -16,28 +16,34 @@ DTYPES = ("float32", "float16", "bfloat16")
 
 
 def measure(logdir, quick, size, vary, cross):
+    rounds = 1 if quick else 7 if size > 1 << 22 else 21
+    for case, contenders in cases(logdir, size, vary, cross):
+        rows, working = warm_up(contenders)
+        for name, times in timing.race(working, rounds, resources.sync).items():
+            rows[name].update(times)
+        yield from ({**case, "contender": name, **row} for name, row in rows.items())
+
+
+def cases(logdir, size, vary, cross):
     dtypes = DTYPES[:2] if resources.IS_V1 else DTYPES
-    cases = [
+    inputs_used = [
         (dtype, content)
         for dtype, content in itertools.product(dtypes, inputs.CONTENTS)
         if (dtype != "float32") + (content != "clean") <= (2 if cross else int(vary))
     ]
     modes = ["session"] if resources.IS_V1 else ["eager", "function", "session"]
-    for (dtype, content), mode in itertools.product(cases, modes):
+    for (dtype, content), mode in itertools.product(inputs_used, modes):
         build = _in_session if mode == "session" else _in_tf2
         with build(logdir, inputs.make(size, content), dtype, mode) as contenders:
-            rounds = 1 if quick else 5 if size > 1 << 22 else 15
-            for name, row in _race(contenders, rounds).items():
-                case = {"size": size, "dtype": dtype, "content": content, "mode": mode}
-                yield {**case, "contender": name, **row}
+            yield {"size": size, "dtype": dtype, "content": content, "mode": mode}, contenders
 
 
-def _race(contenders, rounds):
+def warm_up(contenders):
+    """A row for each contender's first call, and those that survived it."""
     rows, working = {}, {}
     for name, action in contenders.items():
         try:
             rows[name] = {"first_ms": 1e3 * timing.seconds(action, 1, resources.sync)}
-            rows[name]["extra_mb"] = resources.extra_mb(action)
             working[name] = action
         except (tf.errors.ResourceExhaustedError, MemoryError):
             rows[name] = {"failed": "out of memory"}
@@ -45,9 +51,7 @@ def _race(contenders, rounds):
             if name == "safesummary":
                 raise
             rows[name] = {"failed": "raises"}
-    for name, times in timing.race(working, rounds, resources.sync).items():
-        rows[name].update(times)
-    return rows
+    return rows, working
 
 
 def _masked(values):

@@ -18,6 +18,8 @@ def run(section: str, device: str, **job: object) -> list[dict]:
     environment = {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
     if device == "cpu" and section != "machine":
         environment["CUDA_VISIBLE_DEVICES"] = ""
+    if section == "memory":
+        environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
     command = [sys.executable, "-m", __name__, section, device, json.dumps(job)]
     root = pathlib.Path(__file__).parent.parent
     done = subprocess.run(command, env=environment, cwd=root, capture_output=True, text=True)

@@ -51,20 +51,23 @@ def finite_range(values: Any) -> list[Any]:
 
 def bucket_counts(values: Any, skip: Any, low: Any, high: Any, buckets: Any, lanes: int) -> Any:
     """Counts for `buckets` equal buckets from `low` to `high`, then for NaN, +Inf and -Inf."""
-    scale, start, width = _grid(low, high, buckets, values.dtype)
-    values = widen(values)
-    finite = tf.math.is_finite(values)
-    offset = tf.cast(values, tf.float64)
-    offset = (offset if scale is None else offset * scale) - start
-    # XLA turns division by a scalar into multiplication, which moves values that sit on an edge
-    # into the wrong bucket. It leaves a divisor that varies by element alone.
-    binned = finite & (width > 0)
-    position = offset / tf.where(binned, width, tf.ones([], tf.float64))
-    last = tf.cast(buckets - 1, tf.float64)
-    bucket = tf.cast(tf.where(binned & (position < last), position, last), tf.int32)
     if skip is None and lanes > 1:
         skip = tf.cast(high < low, tf.int64)  # always 0, but `_positions` needs no constant
-    return _count(values, finite, bucket, buckets, skip, lanes)
+    slot = _bucket_slots(values, low, high, buckets)
+    return _count(values, slot, buckets + NONFINITE_SLOTS, skip, lanes)
+
+
+def paired_counts(values: Any, skip: Any, low: Any, high: Any, buckets: int) -> Any:
+    """`bucket_counts` for an even number of values, two at a time: a CPU scatters one by one."""
+    skipped, half = buckets + NONFINITE_SLOTS, tf.size(values, tf.int64) // 2
+    first, second = (
+        tf.where(_positions(part, own) >= 0, _bucket_slots(part, low, high, buckets), skipped)
+        for part, own in zip(tf.split(values, 2), (skip, skip - half))
+    )
+    side = skipped + 1
+    pairs = tf.math.unsorted_segment_sum(tf.ones_like(first), first * side + second, side * side)
+    pairs = tf.cast(tf.reshape(pairs, [side, side]), tf.int64)
+    return (tf.reduce_sum(pairs, 0) + tf.reduce_sum(pairs, 1))[:skipped]
 
 
 def bucket_table(low: Any, high: Any, counts: Any, dtype: Any) -> Any:
@@ -92,10 +95,31 @@ def limit_counts(values: Any, skip: Any, lanes: int) -> list[Any]:
     below = zero - nearest - tf.cast(limit < magnitude, tf.int64)
     above = zero + 1 + nearest + tf.cast(limit <= magnitude, tf.int64)
     bucket = tf.cast(tf.where(exact < 0, below, above), tf.int32)
-    counts = _count(values, finite, bucket, len(V1_LIMITS), skip, lanes)
+    slot = _or_kind(values, finite, bucket, len(V1_LIMITS))
+    counts = _count(values, slot, len(V1_LIMITS) + NONFINITE_SLOTS, skip, lanes)
 
     exact = tf.where(_positions(values, skip) >= 0, exact, tf.zeros([], tf.float64))
     return [counts, *finite_range(values), tf.reduce_sum(exact), tf.reduce_sum(exact * exact)]
+
+
+def _bucket_slots(values: Any, low: Any, high: Any, buckets: Any) -> Any:
+    scale, start, width = _grid(low, high, buckets, values.dtype)
+    values = widen(values)
+    finite = tf.math.is_finite(values)
+    offset = tf.cast(values, tf.float64)
+    offset = (offset if scale is None else offset * scale) - start
+    # XLA turns division by a scalar into multiplication, which moves values that sit on an edge
+    # into the wrong bucket. It leaves a divisor that varies by element alone.
+    binned = finite & (width > 0)
+    position = offset / tf.where(binned, width, tf.ones([], tf.float64))
+    bucket = tf.cast(tf.minimum(position, tf.cast(buckets - 1, tf.float64)), tf.int32)
+    return _or_kind(values, finite, tf.where(binned, bucket, buckets - 1), buckets)
+
+
+def _or_kind(values: Any, finite: Any, bucket: Any, buckets: Any) -> Any:
+    """Each value's slot: its bucket if it is finite, and otherwise that of its kind."""
+    kind = tf.where(values > 0, buckets + 1, tf.where(values < 0, buckets + 2, buckets))
+    return tf.where(finite, bucket, kind)
 
 
 def _grid(low: Any, high: Any, buckets: Any, dtype: Any) -> tuple[Any, Any, Any]:
@@ -104,7 +128,7 @@ def _grid(low: Any, high: Any, buckets: Any, dtype: Any) -> tuple[Any, Any, Any]
     if dtype == tf.float64:
         scale = tf.where(high / 2 - low / 2 > FLOAT64_MAX / 2, one / 4, one)
         low, high = low * scale, high * scale
-    # Not a constant divisor, for the reason given in `bucket_counts`.
+    # Not a constant divisor, for the reason given in `_bucket_slots`.
     return scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one)
 
 
@@ -115,17 +139,14 @@ def _positions(values: Any, skip: Any) -> Any:
     return tf.reshape(starts[:, None] + tf.range(width, dtype=tf.int64), [-1])[:size]
 
 
-def _count(values: Any, finite: Any, bucket: Any, buckets: Any, skip: Any, lanes: int) -> Any:
+def _count(values: Any, slot: Any, slots: Any, skip: Any, lanes: int) -> Any:
     """One integer scatter that leaves out the first `skip` values.
 
     With `lanes` above 1, neighbouring values go to private copies of the slots, so that a GPU's
     atomic adds do not contend even when every value falls in one bucket.
     """
-    slots = buckets + NONFINITE_SLOTS
-    kind = tf.where(values > 0, buckets + 1, tf.where(values < 0, buckets + 2, buckets))
-    slot = tf.where(finite, bucket, kind)
     # Not tf.ones, which a GPU would make on the host.
-    counted = tf.equal(finite, finite) if skip is None else _positions(values, skip) >= 0
+    counted = tf.cast(slot, tf.int64) >= 0 if skip is None else _positions(values, skip) >= 0
     weights = tf.cast(counted, tf.int32)
     if lanes == 1:
         return tf.cast(tf.math.unsorted_segment_sum(weights, slot, slots), tf.int64)

@@ -19,6 +19,8 @@ from ._tf import tf
 CPU_BLOCKS = (1 << 15, 1 << 18)
 GPU_BLOCKS = (1 << 18, 1 << 21, 1 << 24)
 GPU_LANES = 1024
+MAX_PAIRED = 128
+"""The table for counting pairs grows with the square of the number of buckets."""
 HOST_LIMIT = 1 << 18
 """Eager tensors on the host go through NumPy below this size."""
 
@@ -30,6 +32,10 @@ class Plan(NamedTuple):
     """The block sizes to choose from, ascending. 0 is the whole tensor at once in plain ops."""
     jit: bool
     lanes: int
+
+    @property
+    def jit_on_cpu(self) -> bool:
+        return self.jit and self.lanes == 1
 
 
 class Binned(NamedTuple):
@@ -160,8 +166,8 @@ def _on_host(values: Any, buckets: int) -> Binned | None:
 
 def _run(body: Callable[..., list[Any]], values: Any, buckets: Any) -> list[Any]:
     plan = plan_for(values)
-    values = tf.reshape(tf.stop_gradient(values), [-1])
-    buckets = tf.cast(buckets, tf.int32)
+    values = tf.reshape(tf.stop_gradient(values), _tf.constant((-1,), tf.int32))
+    buckets = tf.cast(buckets, tf.int32) if _tf.is_tensor(buckets) else buckets
     if _tf.in_xla():
         return body(values, buckets, plan)
     if not tf.executing_eagerly():
@@ -178,7 +184,7 @@ def _run(body: Callable[..., list[Any]], values: Any, buckets: Any) -> list[Any]
 
 
 def _histogram(values: Any, buckets: Any, plan: Plan) -> list[Any]:
-    slots = tf.maximum(buckets, 1)
+    slots = tf.maximum(buckets, 1) if _tf.is_tensor(buckets) else max(buckets, 1)
     low, high, counts = _binned(values, slots, plan)
     finite, nonfinite = tf.split(counts, [slots, NONFINITE_SLOTS])
     table = _kernels.bucket_table(low, high, finite, values.dtype)
@@ -187,17 +193,27 @@ def _histogram(values: Any, buckets: Any, plan: Plan) -> list[Any]:
 
 def _binned(values: Any, buckets: Any, plan: Plan) -> list[Any]:
     def both_passes(block: int) -> list[Any]:
-        low, high = _sweep(_range, [tf.minimum, tf.maximum], values, plan, block)
-        some, zero = low <= high, tf.zeros([], tf.float64)
-        low, high = tf.where(some, low, zero), tf.where(some, high, zero)
-        lanes = plan.lanes if block or not plan.jit else 1
-        return [
-            low,
-            high,
-            *_sweep(_counts, [tf.add], values, plan, block, low, high, buckets, lanes),
-        ]
+        low, high = _finite_range(values, plan, block)
+        if block and plan.jit_on_cpu and not _tf.is_tensor(buckets) and buckets <= MAX_PAIRED:
+            kernel, args = _paired_counts, [buckets]
+        else:
+            kernel, args = _counts, [buckets, plan.lanes if block or not plan.jit else 1]
+        return [low, high, *_sweep(kernel, [tf.add], values, plan, block, low, high, *args)]
 
     return by_size(values, plan, both_passes)
+
+
+def _finite_range(values: Any, plan: Plan, block: int) -> list[Any]:
+    def masked() -> list[Any]:
+        low, high = _sweep(_range, [tf.minimum, tf.maximum], values, plan, block)
+        some, zero = low <= high, tf.zeros([], tf.float64)
+        return [tf.where(some, low, zero), tf.where(some, high, zero)]
+
+    if not (block and plan.jit_on_cpu and values.dtype.is_floating):
+        return masked()
+    # On a CPU these are three times as fast, and they pass on any NaN or Inf.
+    low, high = (tf.cast(bound(values), tf.float64) for bound in (tf.reduce_min, tf.reduce_max))
+    return _tf.cond(tf.math.is_finite(low) & tf.math.is_finite(high), lambda: [low, high], masked)
 
 
 def _range(values: Any, skip: Any) -> list[Any]:
@@ -206,6 +222,10 @@ def _range(values: Any, skip: Any) -> list[Any]:
 
 def _counts(*args: Any) -> list[Any]:
     return [_kernels.bucket_counts(*args)]
+
+
+def _paired_counts(*args: Any) -> list[Any]:
+    return [_kernels.paired_counts(*args)]
 
 
 def _sweep(

@@ -187,9 +187,11 @@ def test_summaries_may_sit_in_control_flow_and_beside_gradients():
     assert 0.5 in parse(inside).values() and gradient[0] == 2
 
 
-def test_stats_work_in_a_session():
-    found = run_v1(safesummary.stats, np.float32([1, 3, NAN, -INF]), known_shapes=False)
-    assert tuple(found) == (4, 1, 0, 1, 1, 3)
+@pytest.mark.parametrize("repeats", [1, SMALL])
+def test_stats_work_in_a_session(repeats):
+    array = np.tile(np.float32([1, 3, NAN, -INF]), repeats)
+    found = run_v1(safesummary.stats, array, known_shapes=False)
+    assert tuple(found) == (4 * repeats, repeats, 0, repeats, 1, 3)
 
 
 def test_building_a_graph_leaves_the_sessions_config_in_charge():

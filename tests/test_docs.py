@@ -25,7 +25,9 @@ def test_the_python_examples_run(page, tmp_path):
 def test_the_readmes_commands_run(tmp_path):
     shutil.copy(ROOT / "examples" / "finetune.py", tmp_path / "train.py")
     lines = "".join(blocks(PAGES[0], "sh")).splitlines()
-    run, report = (shlex.split(x, comments=True)[1:] for x in lines if x.startswith("safesummary r"))
+    run, report = (
+        shlex.split(x, comments=True)[1:] for x in lines if x.startswith("safesummary r")
+    )
     succeeded(command(*run, cwd=tmp_path))
     process = command(*report, cwd=tmp_path)
     assert process.returncode == 1 and "diverged" in process.stdout

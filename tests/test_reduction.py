@@ -45,10 +45,20 @@ def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
 @settings(max_examples=12)
 @given(
     tensors.arrays([(SMALL,), (SMALL + 1,), (3, SMALL - 1), (LARGE,), (2 * LARGE + 77,)]),
-    st.sampled_from([None, 3]),
+    st.sampled_from([None, 3, _reduce.MAX_PAIRED + 1]),
 )
 def test_so_is_one_that_is_swept_in_blocks(mode, array, buckets):
     check_against_stock(mode, array, buckets)
+
+
+@pytest.mark.parametrize("dtype", tensors.FLOATS)
+def test_one_bad_value_anywhere_in_a_large_tensor_leaves_the_buckets_alone(dtype):
+    clean = (np.arange(LARGE + 1001) % 256 / 255).astype(dtype)
+    for position in (0, 17, 1000, 1001, LARGE // 2, LARGE, len(clean)):
+        for bad in (NAN, INF, -INF):
+            check = _reduce.histogram(tf.constant(np.insert(clean, position, bad)), 15)
+            np.testing.assert_equal(check.value, _reduce.histogram(tf.constant(clean), 15).value)
+    check_against_stock("eager", clean, 15)
 
 
 @settings(max_examples=300)

@@ -26,7 +26,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def constant(value: Hashable, dtype: Any) -> Any:
-    """A scalar on the host. Eagerly, making one costs more than the op that reads it."""
+    """A small tensor on the host. Eagerly, making one costs more than the op that reads it."""
     return _eager_constant(value, dtype) if tf.executing_eagerly() else tf.constant(value, dtype)
 
 
@@ -48,8 +48,8 @@ def call(
     `body` is traced once for each combination of the tensors' dtypes and ranks and of the
     other arguments, which must be hashable. It may capture no tensor.
     """
-    tensors = [arg for arg in args if tf.is_tensor(arg)]
-    signature = tuple(_spec(arg) if tf.is_tensor(arg) else arg for arg in args)
+    tensors = [arg for arg in args if is_tensor(arg)]
+    signature = tuple(_spec(arg) if is_tensor(arg) else arg for arg in args)
     if not in_session_graph():
         return _concrete(body, signature, jit, inline)(*tensors)
     defined = _defined(body, signature, jit, inline)
