@@ -146,6 +146,21 @@ def test_an_imported_graph_is_safe_and_can_be_imported_again(importer, said):
     assert any("'inner' is not finite" in line for line in said())
 
 
+def test_so_are_imported_contrib_style_summaries(log):
+    api = tf.contrib.summary if IS_V1 else summary_ops_v2
+    with tf.Graph().as_default() as graph:
+        writer = api.create_file_writer(log.path)
+        with writer.as_default(), api.always_record_summaries():
+            write = api.histogram("h", DIRTY, step=tf.constant(2, tf.int64))
+        names = [op.name for op in (writer.init(), write, writer.close())]
+    safesummary.install()
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(graph.as_graph_def(), name="")
+        for name in names:
+            session.run(name)
+    assert log.fractions("h") == {2: 0.5}
+
+
 def test_uninstall_restores_stock_exactly():
     def snapshot():
         found = []
