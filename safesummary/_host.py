@@ -38,7 +38,7 @@ def bin_values(values: np.ndarray, buckets: int) -> tuple[float, float, np.ndarr
 
 def bucket_table(low: float, high: float, counts: np.ndarray) -> np.ndarray:
     """Rows of left edge, right edge and count."""
-    scale = 1.0 if np.isfinite(high - low) else 0.25
+    scale = 1.0 if np.isfinite(float(high) - float(low)) else 0.25
     width = (high * scale - low * scale) / len(counts)
     with np.errstate(all="ignore"):
         inner = (low * scale + width * np.arange(1, len(counts))) / scale

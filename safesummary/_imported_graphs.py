@@ -49,8 +49,11 @@ def _rewrite(original: Any) -> Any:
             inputs: list[Any] = [(tf.string, []), (dtype, None)]
             if node.op.startswith("Write"):
                 inputs = [(tf.resource, []), (tf.int64, []), *inputs]
-            built = _BUILDERS[node.op](*(v1.placeholder(*spec) for spec in inputs))
+            standins = [v1.placeholder(*spec) for spec in inputs]
+            built = _BUILDERS[node.op](*standins)
             call = getattr(built, "op", built).node_def
+            sources = {each.op.name: source for each, source in zip(standins, node.input)}
+            node.input[: len(inputs)] = [sources[name] for name in call.input]
             node.op = call.op
             node.attr.pop("T", None)
             node.attr.pop("_output_shapes", None)
