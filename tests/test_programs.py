@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import runpy
 
@@ -51,7 +52,11 @@ def check_logs(log, process):
 def test_a_graph_program_that_crashes_on_stock_finishes(program, flags, log, stock_log):
     stock = python(program, stock_log.path)
     assert stock.returncode == 1 and re.search("(Nan|Infinity) in .*[Hh]istogram", stock.stderr)
-    check_logs(log, succeeded(command("run", *flags, program, log.path)))
+    process = succeeded(command("run", *flags, program, log.path))
+    runs = sorted({os.path.dirname(path) for path in log.files()})
+    assert runs
+    for run in runs:
+        check_logs(Log(run), process)
 
 
 @pytest.mark.tf2

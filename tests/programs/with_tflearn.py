@@ -12,6 +12,8 @@ def train(logdir, learning_rate, verbose):
     nest.is_sequence = getattr(nest, "is_sequence", None) or nest.is_nested  # tflearn needs it
     import tflearn
 
+    # With the older variables tflearn's updates race its gradients, and no two runs agree.
+    tf.enable_resource_variables()
     inputs = np.random.RandomState(0).randn(32, 4).astype(np.float32)
     with tf.Graph().as_default():
         tf.set_random_seed(0)
