@@ -63,7 +63,7 @@ def _build(
         tag = tf.convert_to_tensor(tag, tf.string, name="tag")
         static = (body, where, shape, len(into), _options.current())
         args = (tag, data, *tensors, *settings, *into)
-        return _tf.call(_summary, *static, *args, inline=False, name=name)[0]
+        return _tf.call(_summary, *static, *args, inline=False, name=name or None)[0]
 
 
 def _summary(

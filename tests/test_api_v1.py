@@ -126,6 +126,10 @@ def test_tags_tensor_names_collections_and_random_seeds_are_stocks():
     assert describe(summary) == describe(v1.summary)
 
 
+def test_a_name_that_stock_cleans_to_nothing_is_logged_as_stock_does():
+    assert parse(run_v1(lambda: summary.scalar("/", 1.0)))[""] == 1
+
+
 def test_a_scalar_keeps_its_value_and_comes_before_its_companions():
     found = parse(run_v1(lambda x: summary.scalar("loss", x), np.float64(1e300)))
     assert list(found.items()) == [
