@@ -158,7 +158,7 @@ def _scope(name: str, *rest: Any) -> Iterator[tuple[str, str]]:
         except ValueError:
             valid = re.sub(r"[^A-Za-z0-9_./-]", "_", f"summary_{name}")
             entered = stack.enter_context(summaries.summary_scope(valid, *rest))
-            report(str(name), Fault("name", "no op can have this name", f"used '{entered[0]}'"))
+            report(name, Fault("name", "no op can have this name", f"used '{entered[0]}'"))
         yield entered
 
 

@@ -52,7 +52,7 @@ def finite_range(values: Any) -> list[Any]:
 def bucket_counts(values: Any, skip: Any, low: Any, high: Any, buckets: Any, lanes: int) -> Any:
     """Counts for `buckets` equal buckets from `low` to `high`, then for NaN, +Inf and -Inf."""
     if skip is None and lanes > 1:
-        skip = tf.cast(high < low, tf.int64)  # always 0, but `_positions` needs no constant
+        skip = tf.cast(high < low, tf.int64)  # always 0, but cannot be folded to a constant
     slot = _bucket_slots(values, low, high, buckets)
     return _count(values, slot, buckets + NONFINITE_SLOTS, skip, lanes)
 
@@ -145,7 +145,7 @@ def _count(values: Any, slot: Any, slots: Any, skip: Any, lanes: int) -> Any:
     With `lanes` above 1, neighbouring values go to private copies of the slots, so that a GPU's
     atomic adds do not contend even when every value falls in one bucket.
     """
-    # Not tf.ones, which a GPU would make on the host.
+    # With nothing to skip these are all 1. Not tf.ones, which a GPU would make on the host.
     counted = tf.cast(slot, tf.int64) >= 0 if skip is None else _positions(values, skip) >= 0
     weights = tf.cast(counted, tf.int32)
     if lanes == 1:

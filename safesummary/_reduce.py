@@ -211,7 +211,7 @@ def _finite_range(values: Any, plan: Plan, block: int) -> list[Any]:
 
     if not (block and plan.jit_on_cpu and values.dtype.is_floating):
         return masked()
-    # On a CPU these are three times as fast, and they pass on any NaN or Inf.
+    # On a CPU the plain bounds are faster, and any NaN or Inf shows in one of them.
     low, high = (tf.cast(bound(values), tf.float64) for bound in (tf.reduce_min, tf.reduce_max))
     return _tf.cond(tf.math.is_finite(low) & tf.math.is_finite(high), lambda: [low, high], masked)
 
