@@ -79,6 +79,17 @@ def test_the_extremes_of_float64_are_counted(size):
     assert histogram.num == sum(histogram.bucket) == size
 
 
+@pytest.mark.parametrize("known_shapes", [True, False])
+def test_large_histograms_of_several_dtypes_share_a_graph(known_shapes):
+    def build(*tensors):
+        return summary.merge([summary.histogram(x.dtype.name, x) for x in tensors])
+
+    names = ["float16", "float32", "float64", "int32"]
+    arrays = [np.ones(2 * SMALL, name) for name in names]
+    found = parse(run_v1(build, *arrays, known_shapes=known_shapes))
+    assert [found[name].num for name in names] == [2 * SMALL] * 4
+
+
 def test_stock_fails_on_what_we_count():
     with pytest.raises(tf.errors.InvalidArgumentError, match="Nan in summary histogram"):
         run_v1(lambda x: v1.summary.histogram("h", x), [1, NAN])

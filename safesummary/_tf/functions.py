@@ -107,7 +107,10 @@ def loop(
     if not _in_defun():
         return list(tf.while_loop(more, advance, inputs, parallel_iterations=8))[2:]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs]
-    outputs = functional_ops.While(inputs, _defun(more, specs), _defun(advance, specs))
+    step = _defun(advance, specs)
+    # TensorFlow hands the body's captures to a wrapper that it names after the condition alone.
+    more.__name__ = "while_" + step.name
+    outputs = functional_ops.While(inputs, _defun(more, specs), step)
     outputs[0].op._set_attr("_lower_using_switch_merge", _TRUE)
     return _shaped(outputs, specs)[2:]
 
