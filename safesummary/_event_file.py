@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any, Iterator
 
-from . import _flusher, _ledger
+from . import _flusher, _ledger, _options
 from ._guard import Fault, explain, report
 from ._tf import tf, v1
 
@@ -56,6 +56,8 @@ def mend(path: str, intact: int) -> int:
 
 
 def disk_fault(error: Exception, dropped: int = 0) -> Fault:
+    if _options.current().strict:
+        raise error
     instead = "training goes on, and logging resumes in a new file when the fault clears"
     return Fault("writer", f"cannot write events ({explain(error)})", instead, OSError, dropped)
 

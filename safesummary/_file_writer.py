@@ -81,8 +81,7 @@ class FileWriter(v1.summary.FileWriter):
         session: Any = None,
     ) -> None:
         logdir = os.fsdecode(logdir) if isinstance(logdir, (bytes, os.PathLike)) else logdir
-        options = _options.current()
-        if session is not None or options.strict or options.disable:
+        if session is not None or _options.current().disable:
             summaries.stock(v1.summary.FileWriter.__init__)(
                 self, logdir, graph, max_queue, flush_secs, graph_def, filename_suffix, session
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from . import _flusher, _options, _tf
+from . import _flusher, _tf
 from ._guard import Fault, guard, stands_in_for
 from ._stream import Stream
 from ._tf import summaries, tf
@@ -26,7 +26,7 @@ def create_file_writer(
         logdir = os.fspath(logdir) if isinstance(logdir, os.PathLike) else logdir
         # These writers are part of a graph, so Python cannot stand between it and the disk.
         in_graph = experimental_trackable or experimental_mesh or _tf.in_session_graph()
-        if in_graph or _options.current().strict:
+        if in_graph:
             return summaries.stock(summaries.summary_ops_v2.create_file_writer_v2)(
                 logdir,
                 max_queue,

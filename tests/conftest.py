@@ -36,11 +36,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def fresh_state(request):
-    """Runs each test strict. A lenient one still fails on an error that we did not foresee."""
-    strict = request.node.get_closest_marker("lenient") is None
-    safesummary.configure(**_options.Options(strict=strict)._asdict())
+    """Runs on default options. Only a lenient test may drop summaries, for a foreseen cause."""
+    safesummary.configure(**_options.Options()._asdict())
     yield
-    unforeseen = safesummary.status().dropped.get("error")
+    dropped = safesummary.status().dropped
+    unforeseen = dropped.get("error") if request.node.get_closest_marker("lenient") else dropped
     safesummary.uninstall()
     _ledger.reset()
     _checkpoints._newest.clear()

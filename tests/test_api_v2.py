@@ -60,10 +60,8 @@ def test_clean_calls_write_and_return_what_stock_does(case, mode, log, stock_log
     assert said() == []
 
 
-@pytest.mark.parametrize("lenient", [False, True])
 @pytest.mark.parametrize("mode", TF2_MODES)
-def test_the_default_step_and_record_if_are_obeyed(mode, lenient, log):
-    safesummary.configure(strict=not lenient)
+def test_the_default_step_and_record_if_are_obeyed(mode, log):
     step = tf.Variable(0, dtype=tf.int64)
 
     def body():

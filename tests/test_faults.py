@@ -172,14 +172,20 @@ def test_training_goes_on_and_one_warning_names_tag_cause_and_line(name, mode, w
         assert bool(safesummary.status().dropped) == (case.written is None)
 
 
+@pytest.mark.lenient
 @pytest.mark.parametrize("name, mode", [r for r in TABLE if r[1] in ("session", "eager")])
 def test_strict_raises_where_stock_does(name, mode, log, stock_log):
+    safesummary.configure(strict=True)
     case = CASES[name]
     errors = TypeError, ValueError, AttributeError, OverflowError, tf.errors.OpError
     if case.stock_fails:
         with pytest.raises(errors):
             run(case, mode, stock_log, ours=False)
-    if case.stock_fails or case.written is None:
+    if name in ("slices", "ragged", "complex"):  # which stock's TF2 API accepts
+        run(case, mode, log, ours=True)
+        written = log["x"][3]
+        assert (written.num if mode == "session" else written[:, 2].sum()) == case.written
+    else:
         with pytest.raises(errors, match=r"safesummary: .{1,2}x"):
             run(case, mode, log, ours=True)
 

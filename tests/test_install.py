@@ -188,7 +188,9 @@ def test_every_route_is_found_in_this_tensorflow(said):
     if not IS_V1:
         module("keras")
     safesummary.install()
-    assert said() == [] and all(_install._load(route) or IS_V1 for route in _install._undo)
+    unloaded = [route.replacement for route in _install._undo if not _install._load(route)]
+    assert [name for name in unloaded if not (IS_V1 and "v2" in name)] == []
+    assert len(_install._undo) > 15 and said() == []
 
 
 def test_a_moved_patch_point_is_named_and_the_rest_are_patched(monkeypatch, said):
@@ -228,8 +230,9 @@ model.fit(x, np.ones(2), validation_data=(x, np.ones(2)), callbacks=[board], ver
     assert any("kernel" in tag and tag.endswith("/nan") for tag in log.tags())
 
 
+@pytest.mark.lenient
 def test_a_saved_model_runs_where_there_is_no_safesummary(tmp_path):
-    safesummary.install(strict=False)
+    safesummary.install()
     graph_model, tf2_model, logs = (str(tmp_path / name) for name in ("graph", "tf2", "logs"))
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [None], name="x")
@@ -262,8 +265,9 @@ with tf.Graph().as_default(), tf.compat.v1.Session() as session:
 
 @pytest.mark.tf2
 @pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.lenient
 def test_a_function_that_has_logged_can_be_exported(jit, tmp_path, log):
-    safesummary.install(strict=False)
+    safesummary.install()
     model = tf.Module()
 
     @tf.function(input_signature=[tf.TensorSpec([2])], jit_compile=jit)

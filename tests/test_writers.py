@@ -123,7 +123,8 @@ def test_a_full_disk_costs_no_step_and_logging_resumes_in_a_new_file(mode, way, 
 @pytest.mark.tf2
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("mode", ["eager", "function"])
-def test_stock_and_strict_raise_on_a_full_disk(mode, strict, log):
+def test_stock_and_strict_raise_on_a_full_disk(mode, strict, log, request):
+    request.addfinalizer(lambda: safesummary.configure(strict=False))
     safesummary.configure(strict=strict)
     trainer = Trainer(mode, log.path, ours=strict)
     with pytest.raises(tf.errors.OpError, match="too large"), full_disk(1500):

@@ -33,6 +33,7 @@ def test_many_calls_between_flushes_keep_every_point_and_its_step(strict, log):
     assert log["nonfinite/s/nan"] == {300: 1}
 
 
+@pytest.mark.lenient
 def test_one_call_that_overflows_the_ring_drops_old_points_but_no_counts(log, said):
     steps = 2 * _mailbox.ROWS
 

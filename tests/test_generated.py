@@ -1,0 +1,116 @@
+"""Whole random programs against stock. `PROGRAMS=20` runs twenty times as many."""
+
+import re
+
+import generated
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import Log, finite_part, kinds_in, parse, v1
+
+import safesummary
+import safesummary.v1
+
+KINDS = ("nan", "posinf", "neginf")
+
+
+def write(api, summary, tensor, step):
+    if summary.kind == "histogram":
+        api.histogram(summary.tag, tensor, step, summary.buckets)
+    else:
+        api.scalar(summary.tag, tensor, step)
+
+
+def write_by_the_manual(summary, tensor, step):
+    """What we promise, said with stock's functions."""
+    array = np.asarray(tensor.numpy())
+    finite, counts = finite_part(array), kinds_in(array)
+    if finite.size or not array.size:
+        write(tf.summary, summary, finite if array.ndim else array, step)
+    tf.summary.scalar(f"nonfinite/{summary.tag}/fraction", sum(counts) / max(array.size, 1), step)
+    for kind, count in zip(KINDS, counts) if any(counts) else ():
+        tf.summary.scalar(f"nonfinite/{summary.tag}/{kind}", count, step)
+
+
+def run(mode, program, api, log, directory):
+    """For each of two writers, its records in the order of the file."""
+    statements, calls = program
+    logs = [Log(directory / name) for name in ("train", "validation")]
+    writers = [api.create_file_writer(each.path) for each in logs]
+
+    def body(step, flags, tensors):
+        generated.execute(statements, log, writers, step, flags, tensors, mode != "eager")
+
+    if mode == "unknown shape":
+        specs = {tag: tf.TensorSpec(None, x.dtype) for tag, x in calls[0].arrays.items()}
+        signature = [tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.bool), specs]
+        body = tf.function(body, signature, autograph=False)
+    elif mode != "eager":
+        body = tf.function(body, jit_compile=mode == "xla", autograph=False)
+    for call in calls:
+        arguments = np.int64(call.step), call.flags, call.arrays
+        with writers[call.writer].as_default():
+            body(*tf.nest.map_structure(tf.constant, arguments))
+    for writer in writers:
+        writer.flush()
+    found = [[pair for pair in each.values() if pair[1].tag[0] != "!"] for each in logs]
+    for _, value in found[0] + found[1]:  # control flow in a graph has name scopes
+        value.tag = re.sub(r"(cond|while)(_\d+)?/", "", value.tag)
+    return found
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize(
+    "mode, seed",
+    [
+        *generated.seeds("eager", 10),
+        *generated.seeds("function", 8),
+        *generated.seeds("unknown shape", 4),
+        *generated.seeds("xla", 6),
+    ],
+)
+def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, seed, tmp_path):
+    if mode != "eager":
+        pytest.xfail("a traced function stays with its first writer, and XLA reorders records")
+    program = generated.generate(seed)
+    ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), tmp_path / "ours")
+    stock = run("eager", program, tf.summary, write_by_the_manual, tmp_path / "stock")
+    for found, expected in zip(ours, stock):
+        assert [(s, v.tag) for s, v in found] == [(s, v.tag) for s, v in expected]
+        assert found == expected
+
+
+def run_session(api, statements, feeds, known_shapes):
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs = {}
+        for summary in statements:
+            first = feeds[0][summary.tag]
+            inputs[summary.tag] = v1.placeholder(first.dtype, first.shape if known_shapes else None)
+            getattr(api, summary.kind)(summary.tag, inputs[summary.tag])
+        merged = api.merge_all()
+        return [parse(session.run(merged, {inputs[t]: x for t, x in f.items()})) for f in feeds]
+
+
+@pytest.mark.parametrize(
+    "mode, seed", [*generated.seeds("session", 6), *generated.seeds("session, unknown shape", 3)]
+)
+def test_a_session_program_returns_stocks_summaries(mode, seed):
+    statements, calls = generated.generate(seed, blocks=())
+    feeds = [call.arrays for call in calls[: 2 if mode == "session" else None]]
+    masked = [
+        {tag: (finite_part(x) if x.ndim else x).astype(np.float64) for tag, x in feed.items()}
+        for feed in feeds
+    ]
+    ours = run_session(safesummary.v1, statements, feeds, mode == "session")
+    for feed, found, stock in zip(feeds, ours, run_session(v1.summary, statements, masked, False)):
+        for tag, array in feed.items():
+            assert [found.get(f"nonfinite/{tag}/{kind}", 0) for kind in KINDS] == kinds_in(array)
+            if not array.ndim:
+                np.testing.assert_equal(found[tag], stock[tag])
+            elif array.size and not stock[tag].num:
+                assert tag not in found
+            else:
+                for field in ("sum", "sum_squares"):
+                    assert getattr(found[tag], field) == pytest.approx(getattr(stock[tag], field))
+                    found[tag].ClearField(field), stock[tag].ClearField(field)
+                assert found[tag] == stock[tag]
