@@ -11,21 +11,22 @@ import os as _os
 import sys as _sys
 import typing as _typing
 
-from . import _lazy, _options
-from ._install import install as install
-from ._install import uninstall as uninstall
-from ._ledger import Diverged as Diverged
-from ._ledger import status as status
-from ._options import configure as configure
+from ._api import lazy as _lazy
+from ._core import options as _options
+from ._core.ledger import Diverged as Diverged
+from ._core.ledger import status as status
+from ._core.options import configure as configure
+from ._patches.install import install as install
+from ._patches.install import uninstall as uninstall
 
 if _typing.TYPE_CHECKING:
-    from ._api_v2 import *  # noqa: F403
-    from ._stats import stats as stats
+    from ._api.v2 import *  # noqa: F403
+    from ._measure.stats import stats as stats
 
 __version__ = "0.1.0"
 
 _OWN = ("Diverged", "configure", "install", "status", "uninstall")
-__getattr__, __dir__ = _lazy.stand_in(globals(), "v2", {"stats": "_stats"})
+__getattr__, __dir__ = _lazy.stand_in(globals(), "v2", {"stats": "_measure.stats"})
 
 # A wrong SAFESUMMARY_* variable fails now, not hours later. Our command reports it in one line.
 if _os.path.basename(getattr(_sys, "argv", [""])[0]) not in ("-m", "safesummary"):

@@ -2,9 +2,9 @@
 
 import typing as _typing
 
-from . import _lazy
+from ._api import lazy as _lazy
 
 if _typing.TYPE_CHECKING:
-    from ._api_v1 import *  # noqa: F403
+    from ._api.v1 import *  # noqa: F403
 
 __getattr__, __dir__ = _lazy.stand_in(globals(), "v1", {})

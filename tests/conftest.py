@@ -9,7 +9,9 @@ import tensorflow as tf
 from support import IS_V1, Log
 
 import safesummary
-from safesummary import _checkpoints, _ledger, _options
+from safesummary._core import ledger as _ledger
+from safesummary._core import options as _options
+from safesummary._patches import checkpoints as _checkpoints
 from safesummary._tf import summaries
 
 hypothesis.settings.register_profile(

@@ -24,8 +24,8 @@ from support import (
 
 import safesummary
 import safesummary.v1 as summary
-from safesummary import _reduce
-from safesummary._kernels import V1_LIMITS
+from safesummary._measure import reduce as _reduce
+from safesummary._measure.kernels import V1_LIMITS
 
 SMALL, LARGE = _reduce.CPU_BLOCKS[0], _reduce.CPU_BLOCKS[-1]
 DTYPES = [np.float16, np.float32, np.float64] * 2 + [np.int32, np.int64, np.uint8, np.bool_]

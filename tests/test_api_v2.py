@@ -9,7 +9,7 @@ import tensorflow as tf
 from support import INF, NAN, TF2_MODES, in_mode, python, record, succeeded
 
 import safesummary
-from safesummary import _reduce
+from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
 

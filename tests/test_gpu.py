@@ -8,7 +8,7 @@ from tensorflow.python.framework import kernels, op_def_registry
 
 import safesummary
 import safesummary.v1
-from safesummary import _reduce
+from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
 
@@ -17,7 +17,7 @@ PATHS = {
     "whole": lambda x: _reduce._histogram(x, tf.constant(30), _reduce.Plan((0,), False, 1)),
     "a block's range": lambda x: _reduce._range(x, skip()),
     "a block's counts": lambda x: _reduce._counts(x, skip(), bound(), bound(), tf.constant(30), 1),
-    "a block's v1 counts": lambda x: _reduce._kernels.limit_counts(x, skip(), 1),
+    "a block's v1 counts": lambda x: _reduce.kernels.limit_counts(x, skip(), 1),
     "cutting blocks": lambda x: _reduce.limit_counts(x, _reduce.Plan((BLOCK,), False, 1), BLOCK),
 }
 

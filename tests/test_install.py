@@ -13,7 +13,8 @@ from tensorflow.python.ops import gen_logging_ops, summary_ops_v2
 
 import safesummary
 import safesummary.v1
-from safesummary import _install, _routes
+from safesummary._patches import install as _install
+from safesummary._patches import routes as _routes
 
 DIRTY = np.float32([1, NAN])
 v1_histogram = v1.summary.histogram

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support import INF, NAN, TF2_MODES, finite_part, kinds_in, record, temporary_log
 
 import safesummary
-from safesummary import _reduce, _tf
+from safesummary import _tf
+from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
 

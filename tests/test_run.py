@@ -7,7 +7,8 @@ import pytest
 from support import ROOT, command, python, script, succeeded
 
 import safesummary
-from safesummary import _cli, _options
+from safesummary import _cli
+from safesummary._core import options as _options
 
 
 def outcome(process):
@@ -99,7 +100,7 @@ def test_a_wrong_option_fails_at_once_and_changes_nothing():
 
 
 def test_options_come_from_the_environment():
-    show = "import safesummary._options as o; print(o.current().strict, o.current().stop_after)"
+    show = "import safesummary._core.options as o; print(*o.current()[:4:3])"
     process = python("-c", show, SAFESUMMARY_STRICT="1", SAFESUMMARY_STOP_AFTER="20")
     assert succeeded(process).stdout == "True 20\n"
     process = python("-c", "import safesummary", SAFESUMMARY_STRITC="1")

@@ -15,7 +15,9 @@ from support import IS_V1, NAN, Log, in_mode, python, succeeded, v1
 
 import safesummary
 import safesummary.v1
-from safesummary import _event_file, _flusher, _stream
+from safesummary._live import event_file as _event_file
+from safesummary._live import flusher as _flusher
+from safesummary._live import stream as _stream
 from safesummary._tf import summaries
 
 pytestmark = pytest.mark.lenient

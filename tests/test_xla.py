@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import NAN, record
 
 import safesummary
-from safesummary import _mailbox
+from safesummary._live import mailbox as _mailbox
 
 pytestmark = pytest.mark.tf2
 

@@ -7,7 +7,8 @@ import pathlib
 import tensorflow as tf
 from tensorboard.plugins.histogram import summary_v2
 
-from safesummary import _kernels, _reduce
+from safesummary._measure import kernels as _kernels
+from safesummary._measure import reduce as _reduce
 
 BUCKETS = 30
 LANES = sorted({1, 32, _reduce.GPU_LANES, 4096})

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from .. import _tags
+from .._core import tags as _tags
 from .events import Progress, Run, Sample
 
 LASTING_RECORDS = 3

@@ -11,7 +11,7 @@ from typing import Any, Iterator, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from .. import _tags
+from .._core import tags as _tags
 from .._tf import records, tf, v1
 
 _FRAMING_BYTES = 16

@@ -7,7 +7,7 @@ import os
 import textwrap
 from typing import Any, Iterator
 
-from .. import _tags
+from .._core import tags as _tags
 
 _SHOWN = 10
 _WIDTH = 100

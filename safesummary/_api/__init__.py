@@ -1,0 +1,1 @@
+"""The functions and classes of `tf.summary`, with stock's signatures."""

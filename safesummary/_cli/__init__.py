@@ -1,0 +1,115 @@
+"""The `safesummary` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Sequence
+
+from .. import __version__
+from .._core import options, tags
+from . import launch
+
+ERROR = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    own, program = _split_run(argv) if argv[:1] == ["run"] else (argv, [])
+    args = _parser().parse_args(own)
+    try:
+        options.current()
+        if args.command == "run":
+            return launch.run(program, _flag_environment(args))
+        # TensorFlow's start-up notices would bury our few lines.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+        if args.command == "demo":
+            from . import demo
+
+            return demo.run(args.logdir)
+        from .. import _report
+
+        return _report.run(args.logdir, as_json=args.json)
+    except BrokenPipeError:  # as with `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ERROR
+    except (ValueError, OSError, ImportError) as error:
+        message = tags.printable(str(error))
+        prefix = "" if message.startswith("safesummary:") else "safesummary: "
+        print(prefix + message, file=sys.stderr)
+        return ERROR
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _is_switch(option: str) -> bool:
+    return isinstance(options.Options._field_defaults[option], bool)
+
+
+def _split_run(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and the program's: everything from the script or `-m` on."""
+    takes_value = {_flag(option) for option in options.RULES if not _is_switch(option)}
+    index = 1
+    while index < len(argv) and (argv[index] == "-h" or argv[index].startswith("--")):
+        if argv[index] == "--":
+            return argv[:index], argv[index + 1 :]
+        index += 2 if argv[index] in takes_value else 1
+    return argv[:index], argv[index:]
+
+
+def _flag_environment(args: argparse.Namespace) -> dict[str, str]:
+    given = {name: getattr(args, name) for name in options.RULES if hasattr(args, name)}
+    for name, text in given.items():
+        options.parse(name, text, spelled=_flag(name))
+    return {options.variable(name): text for name, text in given.items()}
+
+
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, *args, **kwargs):  # type: ignore[no-untyped-def]
+        """Lets a subcommand reject a flag itself, so that its usage lists the valid ones."""
+        known, unknown = super().parse_known_args(*args, **kwargs)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return known, unknown
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="safesummary",
+        description="TensorFlow logging that never crashes training and never hides NaN.",
+    )
+    parser.add_argument("--version", action="version", version=f"safesummary {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser(
+        "run",
+        help="run a Python program with TensorFlow's summaries made safe",
+        description="Put the options first, then `script.py [args]` or `-m module [args]`.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    for name, rule in options.RULES.items():
+        default = options.Options._field_defaults[name]
+        described = f"{rule.help} (default: {default})"
+        if _is_switch(name):
+            pair = run.add_mutually_exclusive_group()
+            pair.add_argument(_flag(name), action="store_const", const="1", help=described)
+            pair.add_argument(_flag("no_" + name), action="store_const", const="0", dest=name)
+        else:
+            run.add_argument(_flag(name), metavar="VALUE", help=f"{described}; {rule.valid}")
+
+    report = commands.add_parser(
+        "report",
+        help="say where a run's non-finite values began",
+        description="Exits with 0 if the logs are clean, 1 if not, and 2 on an error.",
+    )
+    report.add_argument("logdir", metavar="LOGDIR", help="a directory tree or one event file")
+    report.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    demo = commands.add_parser("demo", help="train a model that diverges, with and without us")
+    demo.add_argument("--logdir", metavar="DIR", help="where to log (default: a new directory)")
+    return parser

@@ -1,0 +1,22 @@
+"""`safesummary run`: becomes `python <program>`, with a start-up hook that its children inherit."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+
+_BOOTSTRAP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_bootstrap")
+
+
+def run(program: list[str], variables: dict[str, str]) -> int:
+    if not program or program == ["-m"]:
+        raise ValueError("run needs a script, or -m and a module")
+    if not program[0].startswith("-") and not os.path.exists(program[0]):
+        raise FileNotFoundError(f"cannot run {program[0]}: no such file")
+    path = os.pathsep.join(filter(None, [_BOOTSTRAP, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, **variables, "PYTHONPATH": path}
+    command = [sys.executable, *program]
+    if os.name == "nt":  # there, exec returns to the shell before the program ends
+        return subprocess.call(command, env=environment)
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,108 @@
+"""The one guard against errors: each is said once and counted, or raised if `strict`."""
+
+from __future__ import annotations
+
+import functools
+from types import TracebackType
+from typing import Any, Callable, TypeVar, cast
+
+from .. import _tf
+from . import ledger, options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SKIPPED = "skipped it"
+
+
+class Fault(Exception):
+    """Something that keeps a summary from being written as it was asked for.
+
+    Attributes:
+        cause: the key under which `status()` counts it.
+        detail: what is wrong, for the user.
+        instead: what is done about it.
+        error: what `strict` raises, or None where stock accepts the input.
+        dropped: how many summaries are lost to it.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        detail: str,
+        instead: str = SKIPPED,
+        error: type[Exception] | None = ValueError,
+        dropped: int | None = None,
+    ) -> None:
+        super().__init__(detail)
+        self.cause, self.detail, self.instead, self.error = cause, detail, instead, error
+        self.dropped = int(instead == SKIPPED) if dropped is None else dropped
+
+    @property
+    def fatal(self) -> bool:
+        return self.error is not None and options.current().strict
+
+    def message(self, subject: Any, where: str) -> Any:
+        """The warning, for a `str` or a string tensor."""
+        place = f" ({where})" if where else ""
+        instead = "" if self.fatal else f"; {self.instead}"
+        return "'" + subject + f"'{place}: {self.detail}{instead}."
+
+
+def report(subject: str, fault: Fault, where: str | None = None) -> None:
+    """Says and counts `fault`, at the user's current line unless `where` names another."""
+    if fault.error and fault.fatal:
+        raise fault.error("safesummary: " + fault.message(subject, where or "")) from None
+    ledger.count_dropped(fault.cause, fault.dropped)
+    if ledger.is_news(subject, fault.cause):
+        ledger.say(fault.message(subject, _tf.user_line() if where is None else where))
+
+
+def explain(error: BaseException) -> str:
+    """The first line of an error, without the name of the op that TensorFlow puts before it."""
+    text = str(getattr(error, "message", error)).strip().split("\n")[0].split("}} ")[-1]
+    return f"{type(error).__name__}: {text[:300].rstrip('.')}"
+
+
+class guard:
+    """Reports any error in its block, after which the caller carries on below the block.
+
+    Ctrl-C and `Diverged` pass through. The user's own callables belong outside the block.
+    """
+
+    def __init__(
+        self, subject: Any, cause: str = "error", instead: str = SKIPPED, lenient: bool = False
+    ) -> None:
+        """`lenient` is for work that stock does not do, which only warns even if `strict`."""
+        self.subject, self.cause, self.instead, self.lenient = subject, cause, instead, lenient
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> bool:
+        if not isinstance(error, Exception) or isinstance(error, ledger.Diverged):
+            return False
+        if not isinstance(error, Fault):
+            if options.current().strict and not self.lenient:
+                return False
+            error = Fault(self.cause, explain(error), self.instead, error=None)
+        report(str(self.subject), error)
+        return True
+
+
+def stands_in_for(path: str) -> Callable[[F], F]:
+    """Makes a function a drop-in for `tf.compat.<path>`, which it calls when switched off."""
+
+    def decorate(safe: F) -> F:
+        @functools.wraps(safe)
+        def face(*args: Any, **kwargs: Any) -> Any:
+            if stands_aside():
+                return functools.reduce(getattr, path.split("."), _tf.compat)(*args, **kwargs)
+            return safe(*args, **kwargs)
+
+        return cast(F, _tf.without_autograph(face))
+
+    return decorate
+
+
+def stands_aside() -> bool:
+    return options.current().disable or _tf.on_tpu()

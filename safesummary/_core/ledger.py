@@ -1,0 +1,247 @@
+"""What this process has seen and said: non-finite tags, dropped summaries, and `stop_after`."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+import time
+from typing import Callable, NamedTuple, Sequence
+
+from . import messages, options, tags
+from .messages import say
+
+
+class Diverged(RuntimeError):
+    """One tag was non-finite in `stop_after` records in a row.
+
+    Attributes:
+        tag: the first of the run's tags that are not finite.
+        step: where that tag stopped being finite, or None if no step reached Python.
+        run: the log directory.
+    """
+
+    __module__ = "safesummary"
+
+    tag: str = ""
+    step: int | None = None
+    run: str = ""
+
+
+class Tally(NamedTuple):
+    """How many values a tensor has, and how many of each kind that is not finite."""
+
+    size: int
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+
+    @property
+    def bad(self) -> int:
+        return self.nan + self.posinf + self.neginf
+
+
+class NonFinite(NamedTuple):
+    """The non-finite records of one tag. A step is None if it never reached Python."""
+
+    first_step: int | None
+    last_step: int | None
+    records: int
+    nan: int
+    posinf: int
+    neginf: int
+
+
+class _Seen(NamedTuple):
+    nonfinite: dict[str, NonFinite]
+    dropped: dict[str, int]
+
+
+class Status(_Seen):
+    """What this process has seen. It unpacks as `nonfinite, dropped`.
+
+    Attributes:
+        nonfinite: by tag, in the order in which they were first seen.
+        dropped: how many summaries were not written, by cause.
+        findings: what `watch` has found.
+    """
+
+    findings: tuple[tuple[object, ...], ...] = ()
+
+
+class Streak(NamedTuple):
+    """The records of a tag since its last finite one."""
+
+    since: int | None
+    length: int
+    began: float
+    """The time of the first."""
+
+
+class Run:
+    """The state of one log directory."""
+
+    def __init__(self) -> None:
+        self.streaks: dict[str, Streak] = {}
+        """Oldest first."""
+        self.finite: set[str] = set()
+        """The tags that have had a finite record."""
+
+
+class _State:
+    def __init__(self) -> None:
+        self.said: set[tuple[str, ...]] = set()
+        self.runs: dict[str, Run] = collections.defaultdict(Run)
+        self.nonfinite: dict[str, NonFinite] = {}
+        self.unwritten: dict[str, list[int]] = {}
+        self.dropped: collections.Counter[str] = collections.Counter()
+        self.findings: list[tuple[object, ...]] = []
+        self.verdict: Diverged | None = None
+
+
+lock = threading.RLock()
+"""The one lock of the writing side. Never wait for a device while holding it."""
+
+collectors: list[Callable[[], None]] = []
+"""Each brings in what graphs have seen but Python has not yet been told."""
+
+_state = _State()
+
+
+def status() -> Status:
+    """What this process has seen: the tags that went non-finite, and the summaries dropped."""
+    collect()
+    with lock:
+        nonfinite = dict(_state.nonfinite)
+        for tag, more in _state.unwritten.items():
+            if more[0] > 0:
+                seen = nonfinite.get(tag, NonFinite(None, None, 0, 0, 0, 0))
+                nonfinite[tag] = NonFinite(*seen[:2], *_add(seen[2:], more))
+        result = Status(nonfinite, dict(_state.dropped))
+        result.findings = tuple(_state.findings)
+    return result
+
+
+def reset() -> None:
+    """Forgets what was seen and said, so that a notebook's next run starts afresh.
+
+    Options, patches and writers stay as they are.
+    """
+    collect()
+    _forget()
+
+
+def collect() -> None:
+    for collector in collectors:
+        collector()
+
+
+def is_news(*key: str) -> bool:
+    """True the first time it is asked about this key."""
+    with lock:
+        news = key not in _state.said
+        _state.said.add(key)
+    return news
+
+
+def count_dropped(cause: str, count: int = 1) -> None:
+    if count:
+        with lock:
+            _state.dropped[cause] += count
+
+
+def add_finding(finding: tuple[object, ...]) -> None:
+    _state.findings.append(finding)
+
+
+def run_named(run: str) -> Run:
+    return _state.runs[run]
+
+
+def streaks() -> dict[tuple[str, str], Streak]:
+    """For each run and tag whose latest record is not finite."""
+    collect()
+    with lock:
+        runs = list(_state.runs.items())
+        return {(name, tag): each for name, run in runs for tag, each in run.streaks.items()}
+
+
+def observe(
+    run: str, tag: str, step: int | None, tally: Tally, chosen: options.Options | None = None
+) -> int:
+    """Enters one record, made under the `chosen` options. Returns the length of its streak."""
+    with lock:
+        state = _state.runs[run]
+        if not tally.bad:
+            state.streaks.pop(tag, None)
+            state.finite.add(tag)
+            return 0
+        seen = _state.nonfinite.get(tag, NonFinite(step, step, 0, 0, 0, 0))
+        _state.nonfinite[tag] = NonFinite(seen.first_step, step, *_add(seen[2:], (1, *tally[1:])))
+        since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
+        state.streaks[tag] = Streak(since, length + 1, began)
+        limit = (chosen or options.current()).stop_after
+        if limit and length + 1 >= limit and not _state.verdict:
+            first, streak = next(iter(state.streaks.items()))
+            start = f" It began with '{first}'{messages.place(streak.since, run)}."
+            error = _state.verdict = Diverged(tags.printable(messages.stopping(tag, limit) + start))
+            error.tag, error.step, error.run = first, streak.since, run
+        return length + 1
+
+
+def count_unwritten(tag: str, counts: Sequence[int], sign: int) -> None:
+    """A Session has made a non-finite record (+1), or a writer has since observed it (-1)."""
+    with lock:
+        before = _state.unwritten.get(tag, [0, 0, 0, 0])
+        _state.unwritten[tag] = _add(before, [sign * count for count in (1, *counts)])
+
+
+def must_stop() -> bool:
+    return _state.verdict is not None
+
+
+def stop() -> None:
+    """Raises `Diverged`, and starts counting afresh for a program that catches it."""
+    with lock:
+        error, _state.verdict = _state.verdict, None
+        if error:
+            streaks = _state.runs[error.run].streaks
+            streaks.update({tag: streak._replace(length=0) for tag, streak in streaks.items()})
+            raise error
+
+
+def describe(nonfinite: dict[str, NonFinite]) -> str:
+    """The first few non-finite tags, in the order in which they were seen, as a phrase."""
+    first = list(nonfinite.items())[: messages.MOST_NAMED]
+    named = ", ".join(f"'{tag}'{messages.place(seen.first_step)}" for tag, seen in first)
+    rest = len(nonfinite) - len(first)
+    return named + (f" and {rest} more" if rest else "")
+
+
+def say_digest() -> None:
+    nonfinite, dropped = status()
+    if nonfinite:
+        say(
+            f"this run logged non-finite values: {describe(nonfinite)}. "
+            "`safesummary report LOGDIR` shows where they began."
+        )
+    if dropped:
+        causes = ", ".join(f"{cause}: {count}" for cause, count in sorted(dropped.items()))
+        say(f"this run dropped {sum(dropped.values())} of its summaries ({causes}).")
+
+
+def _add(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [one + other for one, other in zip(first, second)]
+
+
+def _forget() -> None:
+    global _state
+    _state = _State()
+
+
+if hasattr(os, "register_at_fork"):
+    # Holding the lock keeps a fork out of the middle of a write. A child has seen nothing yet.
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    os.register_at_fork(after_in_child=_forget)

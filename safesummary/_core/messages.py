@@ -1,0 +1,53 @@
+"""How a message reaches the user, and the wording that Python and graphs share."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import Sequence
+
+from . import tags
+
+
+class _Stderr(logging.Handler):
+    """Prints each message once, unformatted, and hands it to the program's other handlers.
+
+    Plain propagation would print `WARNING:safesummary:safesummary: ...` as soon as anything
+    calls `logging.basicConfig`, which absl does on its first warning.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.StreamHandler(sys.stderr).emit(record)
+        for handler in logging.getLogger().handlers:
+            stream = getattr(getattr(handler, "python_handler", handler), "stream", None)
+            if stream not in (sys.stderr, sys.__stderr__) and record.levelno >= handler.level:
+                handler.handle(record)
+
+
+logger = logging.getLogger("safesummary")
+logger.addHandler(_Stderr())
+logger.propagate = False
+logger.setLevel(logger.level or logging.WARNING)
+
+MOST_NAMED = 5
+"""When many tags go bad together, this many are named and the rest are counted."""
+
+
+def say(message: str) -> None:
+    logger.warning("safesummary: %s", tags.printable(message))
+
+
+def place(step: int | None, run: str = "") -> str:
+    return ("" if step is None else f" at step {step}") + (f" in {run}" if run else "")
+
+
+def nonfinite(tag: str, where: str, tally: Sequence[object], remedy: str) -> str:
+    size, nan, posinf, neginf = tally
+    return (
+        f"'{tag}' is not finite{where}: {nan} NaN, {posinf} +Inf and {neginf} -Inf out of {size}; "
+        f"{remedy}. See {tags.companion(tag, tags.FRACTION)}"
+    )
+
+
+def stopping(tag: str, limit: int) -> str:
+    return f"safesummary: stopping: '{tag}' was not finite in {limit} records in a row."

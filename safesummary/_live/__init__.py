@@ -1,0 +1,1 @@
+"""From a measurement to the disk, where Python is at hand."""

@@ -1,0 +1,234 @@
+"""Turns whatever was passed to a summary into tensors that no later op can fail on.
+
+What can be judged while tracing is judged then. The rest becomes a check on the `Call`.
+"""
+
+from __future__ import annotations
+
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _tf
+from .._core.guard import Fault, explain, report
+from .._tf import summaries, tf
+
+if TYPE_CHECKING:
+    from .._live.call import Call
+
+DEFAULT_BUCKETS = 30
+MAX_BUCKETS = 100_000
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+_PLAIN = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
+_SET_A_STEP = "pass step=<integer>, or call tf.summary.experimental.set_step(<integer>)"
+
+
+def name(value: Any, default: str) -> str:
+    if isinstance(value, str) or value is None:
+        text = value or default
+    else:
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        report(text, Fault("name", "the name is not a str", "used its text", TypeError))
+    return text
+
+
+def numeric(call: Call, data: Any) -> Any:
+    """All the numbers in `data`, as one dense tensor of real numbers or bools.
+
+    A dense tensor of a common dtype comes back as it is, with no op added to the graph.
+    """
+    if _tf.is_tensor(data) and data.dtype in _PLAIN:
+        return data
+    if isinstance(data, (tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)):
+        error = ValueError if isinstance(data, tf.SparseTensor) else None
+        call.report(Fault("sparse", f"got {type(data).__name__}", "used the stored values", error))
+        return numeric(call, data.values)
+    if summaries.is_per_replica(data):
+        call.report(Fault("nested", "got a PerReplica", "used the values of all replicas"))
+        return _concatenate(call, data.values)
+    try:
+        tensor = dense(data)
+    except Fault:
+        if not isinstance(data, (list, tuple)):
+            raise
+        values = _concatenate(call, data)
+        call.report(Fault("nested", "got a list that does not stack", "used all its numbers"))
+        return values
+
+    dtype = tensor.dtype.base_dtype
+    if dtype.is_complex:
+        call.report(Fault("complex", "got complex numbers", "used their magnitudes", error=None))
+        return _magnitudes(tensor)
+    if dtype.is_floating:
+        return tensor if dtype.size > 1 else tf.cast(tensor, tf.float32)
+    if dtype.is_integer or dtype.is_bool:
+        return tf.cast(tensor, tf.int8) if dtype.name.endswith(("int2", "int4")) else tensor
+    raise Fault("data", f"got {dtype.name} data, not numbers", error=TypeError)
+
+
+def scalar_shaped(call: Call, data: Any) -> Any:
+    """`numeric`, for a summary of one number."""
+    tensor = numeric(call, data)
+    if tensor.shape.rank and tensor.shape.num_elements() == 1:
+        call.report(Fault("shape", f"a scalar has shape {tensor.shape}", "logged its one value"))
+    return tensor
+
+
+def scalar(call: Call, tensor: Any) -> Any:
+    """The one value of a numeric tensor, as it would be stored."""
+    if tensor.dtype is tf.float32 and tensor.shape.rank == 0:
+        return tensor
+    single, value = _only_element(tensor)
+    shape = f" (its shape is {tensor.shape})" if single is False else ""
+    advice = "reduce it first, or log a histogram"
+    call.require(single, Fault("data", f"a scalar needs exactly one value{shape}: {advice}"))
+    return tf.cast(value, tf.float32)
+
+
+def text(data: Any) -> Any:
+    tensor = dense(data)
+    if tensor.dtype.base_dtype != tf.string:
+        raise Fault("data", f"got {tensor.dtype.name} data, not strings", error=TypeError)
+    return tensor
+
+
+def string(call: Call, argument: str, value: Any) -> Any:
+    """One string. The op that writes summaries aborts the process if it is given several."""
+    if isinstance(value, (str, bytes)):
+        return value
+    single, first = _only_element(text(value))
+    call.require(single, Fault(argument, f"the {argument} is not one string"))
+    return first
+
+
+def step(call: Call, value: Any) -> Any:
+    """The step as an int or an int64 scalar; the default step if `value` is None."""
+    value = summaries.state().step if value is None else value
+    if type(value) is int and abs(value) <= INT64_MAX:
+        return value
+    if _tf.is_tensor(value) and value.dtype is tf.int64 and value.shape.rank == 0:
+        return value
+    if value is None:
+        raise Fault("step", f"no step is set: {_SET_A_STEP}")
+    usable, number, dtype = _integer(value, -INT64_MAX - 1, INT64_MAX)
+    call.require(usable, Fault("step", f"the step is not one whole number: {_SET_A_STEP}"))
+    if dtype.is_floating or (dtype != tf.int64 and tf.is_tensor(value)):
+        call.report(Fault("step type", f"the step is {dtype.name}", "cast it to int64"))
+    return number
+
+
+def buckets(call: Call, value: Any) -> Any:
+    if value is None:
+        return DEFAULT_BUCKETS
+    usable, number, dtype = _integer(value, -INT32_MAX, MAX_BUCKETS)
+    usable = usable if dtype.is_integer else False
+    detail = f"buckets is not an integer of at most {MAX_BUCKETS}"
+    if _tf.is_tensor(usable) and _tf.in_xla():
+        usable, detail = False, "buckets must be a constant under XLA"
+    call.require(usable, Fault("buckets", detail, f"used {DEFAULT_BUCKETS}"))
+    if _tf.is_tensor(usable):
+        return tf.where(usable, tf.maximum(number, 0), tf.constant(DEFAULT_BUCKETS, tf.int64))
+    return max(number, 0) if usable else DEFAULT_BUCKETS
+
+
+def count(call: Call, argument: str, value: Any, least: int) -> Any:
+    """A whole-numbered argument such as `max_outputs`."""
+    usable, number, _ = _integer(value, least, INT32_MAX)
+    call.require(usable, Fault(argument, f"{argument} is not a whole number of at least {least}"))
+    return tf.cast(number, tf.int32) if tf.is_tensor(number) else number
+
+
+def sample_rate(call: Call, tensor: Any) -> Any:
+    """The v1 API's rate, which may have a fraction."""
+    fault = Fault("sample_rate", "sample_rate is not one number of at least 1")
+    call.require(_is_real(tensor.dtype), fault)
+    single, rate = _only_element(tf.cast(tensor, tf.float32))
+    call.require(single & (rate >= 1) & (rate < INT32_MAX), fault)
+    return rate
+
+
+def dense(data: Any, **hints: Any) -> Any:
+    if data is None:
+        raise Fault("data", "got None (a gradient of an unused variable?)")
+    if isinstance(data, (list, tuple)) and any(
+        isinstance(item, tf.IndexedSlices) or summaries.is_per_replica(item)
+        for item in _leaves(data)
+    ):
+        raise Fault("data", "got a list with sparse or distributed items")
+    try:
+        return tf.convert_to_tensor(data, **hints)
+    except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
+        detail = f"got a {type(data).__name__} that is no tensor ({explain(error)})"
+        raise Fault("data", detail) from error
+
+
+def _is_real(dtype: Any) -> bool:
+    return dtype.is_integer or dtype.is_floating
+
+
+def _leaves(items: Any) -> Any:
+    for item in items:
+        if isinstance(item, (list, tuple)):
+            yield from _leaves(item)
+        else:
+            yield item
+
+
+def _concatenate(call: Call, items: Any) -> Any:
+    """The numbers of all `items` in one vector. A None, as in a list of gradients, has none."""
+    parts = [tf.reshape(numeric(call, item), [-1]) for item in items if item is not None]
+    if not parts:
+        raise Fault("data", "got a list that holds only None")
+    dtype = parts[0].dtype if len({part.dtype for part in parts}) == 1 else tf.float64
+    return tf.concat([tf.cast(part, dtype) for part in parts], 0)
+
+
+def _magnitudes(tensor: Any) -> Any:
+    real, imaginary = tf.math.real(tensor), tf.math.imag(tensor)
+    finite = tf.math.is_finite(real) & tf.math.is_finite(imaginary)
+    # The magnitude of finite parts can overflow, and that of (Inf, NaN) hides the NaN.
+    bounded = tf.minimum(tf.abs(tensor), tf.constant(real.dtype.max, real.dtype))
+    return tf.where(finite, bounded, tf.abs(real) + tf.abs(imaginary))
+
+
+def _only_element(tensor: Any) -> tuple[Any, Any]:
+    """Whether `tensor` has exactly one element, and that element or else a stand-in."""
+    shape = tensor.shape
+    if shape.rank == 0:
+        return True, tensor
+    if shape.is_fully_defined() and shape.num_elements() == 1:
+        return True, tf.reshape(tensor, [])
+    if shape.rank is not None and any(size not in (1, None) for size in shape.as_list()):
+        return False, tf.zeros([], tensor.dtype.base_dtype)
+    first = tf.reshape(tensor, [-1])[:1]
+    return tf.equal(tf.size(tensor, tf.int64), 1), tf.concat(
+        [first, tf.zeros([1], first.dtype)], 0
+    )[0]
+
+
+def _integer(value: Any, least: int, most: int) -> tuple[Any, Any, Any]:
+    """Whether `value` is one whole number in the range, that number, and the dtype it came in."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number: Any = value
+        usable = bool(least <= number <= most and number == int(number))
+        dtype = tf.int64 if isinstance(value, numbers.Integral) else tf.float64
+        return usable, int(number) if usable else least, dtype
+    try:
+        tensor = dense(value)
+    except Fault:
+        return False, least, tf.int64
+    dtype = tensor.dtype.base_dtype
+    single, number = _only_element(tensor) if _is_real(dtype) else (False, None)
+    if single is False:
+        return False, least, dtype
+    known = tf.get_static_value(tensor)
+    if known is not None:
+        return (*_integer(np.asarray(known).item(), least, most)[:2], dtype)
+    if dtype.is_integer and least <= dtype.min and dtype.max <= most:
+        return single, tf.cast(number, tf.int64), dtype
+    real = tf.cast(number, tf.float64)
+    usable = single & (real >= least) & (real < float(most) + 1) & tf.equal(real, tf.floor(real))
+    return usable, tf.cast(number, tf.int64), dtype

@@ -1,0 +1,1 @@
+"""`install()`: what is patched in TensorFlow and Keras, and how."""

@@ -1,0 +1,114 @@
+"""`install()` and `uninstall()`: applies the routes as their packages are imported."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+import sys
+import threading
+from typing import Any, Callable
+
+from .._core import ledger, options
+from . import patch
+from .routes import ROUTES, Route
+
+_lock = threading.RLock()
+_installed = False
+_undo: dict[Route, patch.Undo] = {}
+
+
+class Installation:
+    """As a context manager, leaves the patches and options as `install()` found them."""
+
+    def __init__(self) -> None:
+        self._was_installed, self._options = _installed, options.current()
+
+    def __enter__(self) -> Installation:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        options.configure(**self._options._asdict())
+        if not self._was_installed:
+            uninstall()
+
+    def uninstall(self) -> None:
+        uninstall()
+
+
+def install(**chosen: Any) -> Installation:
+    """Makes TensorFlow's own summary functions safe, now or when TensorFlow is imported.
+
+    Takes the options of `configure()`. Calling it again only changes options.
+    """
+    import wrapt
+
+    global _installed
+    installation = Installation()
+    options.configure(**chosen)
+    with _lock:
+        was_installed, _installed = _installed, True
+    if not was_installed:
+        for package in dict.fromkeys(route.package for route in ROUTES):
+            wrapt.register_post_import_hook(functools.partial(_patch_package, package), package)
+    return installation
+
+
+def uninstall() -> None:
+    """Restores stock TensorFlow. Graphs and writers that were already made stay safe."""
+    global _installed
+    with _lock:
+        _installed = False
+        while _undo:
+            _undo.popitem()[1]()
+
+
+def _patch_package(package: str, module: Any) -> None:
+    # TensorFlow 1 swaps its entry in sys.modules while it is being imported.
+    version = str(getattr(sys.modules.get(package, module), "__version__", ""))
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    for route in ROUTES:
+        if route.package == package and _installed and route.exists(numbers):
+            try:
+                *path, name = route.attribute.split(".")
+                owner = functools.reduce(getattr, path, importlib.import_module(route.module))
+                with _lock:
+                    if route not in _undo:
+                        _undo[route] = route.apply(owner, name, functools.partial(_choose, route))
+            except Exception as error:
+                _say_unprotected(route, error)
+
+
+def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
+    safe = None if options.current().disable else _load(route)
+    if safe is None or sys.modules["safesummary._core.guard"].stands_aside():
+        return stock
+    return functools.partial(safe, stock) if route.wraps else safe
+
+
+@functools.lru_cache(maxsize=None)
+def _load(route: Route) -> Callable[..., Any] | None:
+    """Imports a replacement only now, so that installing does not import TensorFlow or NumPy."""
+    if "tensorflow" not in sys.modules:  # Keras on another backend
+        return None
+    try:
+        if route.replacement.startswith("_api.v2") and _import("_tf").IS_V1:
+            return None
+        _import("_core.guard")
+        module, path = route.replacement.split(":")
+        return functools.reduce(getattr, path.split("."), _import(module))
+    except Exception as error:
+        _say_unprotected(route, error)
+        return None
+
+
+def _import(module: str) -> Any:
+    return importlib.import_module(f"safesummary.{module}")
+
+
+def _say_unprotected(route: Route, error: Exception) -> None:
+    if ledger.is_news(route.protects, "unprotected"):
+        ledger.say(
+            f"left {route.protects} unprotected: cannot patch {route.module}.{route.attribute} "
+            f"({type(error).__name__}: {error}). The other routes are patched."
+        )

@@ -1,0 +1,97 @@
+"""Every place that `install()` patches."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple
+
+from . import patch
+
+_TF = "tensorflow.python."
+_KINDS = ("histogram", "scalar", "image", "audio", "text")
+_WRITER_METHODS = "__init__ add_summary add_graph add_meta_graph add_run_metadata add_session_log"
+
+
+def _any(version: tuple[int, ...]) -> bool:
+    return True
+
+
+def _since(*least: int) -> Callable[[tuple[int, ...]], bool]:
+    return lambda version: version >= least
+
+
+class Route(NamedTuple):
+    package: str
+    """It is patched once this has been imported."""
+    module: str
+    attribute: str
+    replacement: str
+    """`module:attribute` in this package, imported when it is first called."""
+    protects: str
+    exists: Callable[[tuple[int, ...]], bool] = _any
+    """Whether this version of `package` should have the attribute."""
+    wraps: bool = False
+    """Whether the replacement takes the stock function as its first argument."""
+    apply: Callable[..., patch.Undo] = patch.replace
+
+
+def _tensorflow(module: str, attribute: str, *rest: str, **more: object) -> Route:
+    return Route("tensorflow", _TF + module, attribute, *rest, **more)  # type: ignore[arg-type]
+
+
+def _keras(package: str, module: str, exists: Callable[[tuple[int, ...]], bool]) -> Route:
+    target = "ModelCheckpoint._save_model", "_patches.savers:keras_save", "Keras checkpoints"
+    return Route(package, f"{package}.{module}", *target, exists, wraps=True)
+
+
+def _tensorboard(kind: str) -> Route:
+    module = f"tensorboard.plugins.{kind}.summary_v2"
+    return Route(module, module, kind, f"_api.v2:{kind}", f"tensorboard.summary.v2.{kind}")
+
+
+_V2 = {"exists": _since(2)}
+_WRAPS = {"wraps": True}
+
+# fmt: off
+ROUTES = [
+    # The TF2 API. Before 2.16 tf.summary holds TensorBoard's own functions, or else lacks them.
+    *(_tensorboard(kind) for kind in _KINDS),
+    *(Route("tensorflow", "tensorflow", f"{api}.{kind}", f"_api.v2:{kind}", f"tf.summary.{kind}",
+            lambda version: (2,) <= version < (2, 16), apply=patch.supply)
+      for api in ("summary", "compat.v2.summary") for kind in _KINDS),
+    *(_tensorflow("summary.tb_summary", kind, f"_api.v2:{kind}", f"tf.summary.{kind}",
+                  exists=_since(2, 16)) for kind in _KINDS),
+    *(_tensorflow("ops.summary_ops_v2", name, f"_api.v2:{name}", f"tf.summary.{name}", **_V2)
+      for name in ("write", "write_raw_pb", "set_step", "flush")),
+    _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_live.writer:create_file_writer",
+                "tf.summary.create_file_writer", **_V2),
+    _tensorflow("eager.polymorphic_function.function_context", "_enclosing_xla_context",
+                "_tf.context:retrace_for_xla", "nested functions under XLA", **_V2, **_WRAPS),
+    # The graph API, and the ops that older wrappers call directly.
+    *(_tensorflow("summary.summary", kind, f"_api.v1:{kind}", f"tf.compat.v1.summary.{kind}")
+      for kind in _KINDS),
+    *(_tensorflow("ops.gen_logging_ops", f"{kind}_summary", f"_api.v1:{kind}_op",
+                  f"the v1 {kind} op") for kind in _KINDS[:2]),
+    *(_tensorflow("ops.gen_summary_ops", f"write_{kind}_summary", f"_api.v1:write_{kind}_op",
+                  f"tf.contrib.summary.{kind}") for kind in _KINDS[:2]),
+    *(_tensorflow("summary.writer.writer", f"FileWriter.{name}",
+                  f"_api.file_writer:FileWriter.{name}", "tf.compat.v1.summary.FileWriter")
+      for name in _WRITER_METHODS.split()),
+    _tensorflow("framework.importer", "_import_graph_def_internal",
+                "_patches.imported_graphs:import_graph_def", "imported graphs", **_WRAPS),
+    # Checkpoints, and what an Estimator does about a NaN loss.
+    _tensorflow("training.saver", "Saver.save", "_patches.savers:saver_save",
+                "v1 Saver checkpoints", **_WRAPS),
+    _tensorflow("checkpoint.checkpoint_management", "CheckpointManager.save",
+                "_patches.savers:manager_save", "CheckpointManager checkpoints", **_V2, **_WRAPS),
+    _tensorflow("training.checkpoint_management", "CheckpointManager.save",
+                "_patches.savers:manager_save", "CheckpointManager checkpoints",
+                exists=lambda version: version < (2,), **_WRAPS),
+    _keras("keras", "src.callbacks.model_checkpoint", _since(3)),
+    _keras("keras", "src.callbacks", lambda version: (2, 13) <= version < (3,)),
+    _keras("tf_keras", "src.callbacks", _any),
+    _tensorflow("training.basic_session_run_hooks", "NanTensorHook.after_run",
+                "_patches.estimator:after_run", "Estimator's NaN loss", **_WRAPS),
+    _tensorflow("training.basic_session_run_hooks", "SummarySaverHook.begin",
+                "_patches.estimator:begin_summaries", "Estimator's NaN loss", **_WRAPS),
+]
+# fmt: on

@@ -1,0 +1,254 @@
+"""v1 summaries: each is a serialized `Summary`, the user's value followed by its companions.
+
+A Session graph gets exactly as many ops as from stock, because the default seed of every later
+random op depends on that number. So all the work is done inside one function call.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+
+from .. import _tf
+from .._core import options, tags
+from .._live import record as _record
+from .._live.call import Call
+from .._measure import coerce, kernels, media, reduce
+from .._measure.reduce import Plan, Point
+from .._tf import summaries, tf, v1
+from .._tf.summaries import gen_logging_ops, stock
+
+OWN_OP = "safesummary_guarded"
+"""The name of each stock op that is already safe, by which imported graphs are told apart."""
+
+Body = Callable[..., Any]
+
+
+def histogram(tag: Any, values: Any, name: str | None = None, into: tuple[Any, ...] = ()) -> Any:
+    return _build(_histogram, tag, values, [], (_plan(values),), name, into, checked=False)
+
+
+def scalar(tag: Any, value: Any, name: str | None = None, into: tuple[Any, ...] = ()) -> Any:
+    return _build(_scalar, tag, value, [], (), name, into)
+
+
+def image(tag: Any, images: Any, max_outputs: int, name: str | None = None) -> Any:
+    return _build(_image, tag, images, [], (max_outputs,), name)
+
+
+def audio(tag: Any, clips: Any, sample_rate: Any, max_outputs: int, name: str | None = None) -> Any:
+    rate = coerce.dense(sample_rate, dtype_hint=tf.float32, name="sample_rate")
+    return _build(_audio, tag, clips, [rate], (max_outputs,), name, checked=True)
+
+
+def _build(
+    body: Body,
+    tag: Any,
+    data: Any,
+    tensors: list[Any],
+    settings: tuple[Any, ...],
+    name: str | None,
+    into: tuple[Any, ...] = (),
+    checked: bool | None = None,
+) -> Any:
+    """`body(call, step, data, *tensors, *settings)`, also written `into` a (writer, step)."""
+    with _tf.unobserved():
+        if not _tf.in_session_graph() or _tf.in_function():
+            args = (data, *tensors, *settings, *into)
+            return _summary(body, None, None, len(into), options.current(), tag, *args)[0]
+        # Calls share a function unless it may have to name the user's line when it runs.
+        checked = not data.shape.is_fully_defined() if checked is None else checked
+        where = _tf.user_line() if checked else ""
+        shape = (
+            None if body is _histogram or data.shape.rank is None else tuple(data.shape.as_list())
+        )
+        tag = tf.convert_to_tensor(tag, tf.string, name="tag")
+        static = (body, where, shape, len(into), options.current())
+        args = (tag, data, *tensors, *settings, *into)
+        return _tf.call(_summary, *static, *args, inline=False, name=name or None)[0]
+
+
+def _summary(
+    body: Body,
+    where: str | None,
+    shape: Any,
+    into: int,
+    chosen: Any,
+    tag: Any,
+    data: Any,
+    *args: Any,
+) -> list[Any]:
+    """The `chosen` options are here to be part of the key under which this is traced."""
+    if shape is not None:
+        data.set_shape(shape)
+    handle, step = args[-2:] if into else (None, None)
+    call = Call(tag, portable=True, where=where)
+    if into:
+        step, args = coerce.step(call, step), args[:-2]
+    make = body(call, step, tf.stop_gradient(data), *args)
+
+    def finish() -> Any:
+        summary = make()
+        if not into:
+            return summary
+        with tf.device("cpu:0"):
+            written = summaries.gen_summary_ops.write_raw_proto_summary(handle, step, summary)
+        return _record.after([written], summary)
+
+    return [call.checked(finish, lambda: tf.constant(""))]
+
+
+def _plan(values: Any) -> Plan:
+    """TensorFlow 1 has no XLA to beat stock's op with, so there that op gets every size."""
+    return Plan((0,), jit=False, lanes=1) if _tf.IS_V1 else reduce.plan_for(values)
+
+
+def _histogram(call: Call, step: Any, values: Any, plan: Plan) -> Callable[[], Any]:
+    def sweep(block: int) -> Any:
+        if block:
+            return _large_histogram(call, step, values, plan, block)
+        copy = _private_copy(values)
+        if not values.dtype.is_floating:
+            return _clean(call, _stock_histogram(call.tag, copy))
+        # A sum that overflows only sends clean values the long way round.
+        return _tf.cond(
+            tf.math.is_finite(tf.reduce_sum(copy)),
+            lambda: _clean(call, _stock_histogram(call.tag, copy)),
+            lambda: _masked_histogram(call, step, copy),
+        )
+
+    return lambda: reduce.by_size(values, plan, sweep)
+
+
+def _private_copy(values: Any) -> Any:
+    """A vector that a training op cannot change under us, as it can a v1 variable."""
+    values = tf.reshape(values, [-1])
+    wide = kernels.widen(values)
+    return wide if wide.dtype != values.dtype else summaries.gen_array_ops.deep_copy(wide)
+
+
+def _stock_histogram(tag: Any, finite: Any) -> Any:
+    if finite.dtype == tf.float64:  # stock counts the greatest float64 outside its array
+        finite = tf.minimum(finite, np.nextafter(kernels.FLOAT64_MAX, 0))
+    with tf.device("cpu:0"):
+        return stock(gen_logging_ops.histogram_summary)(tag, finite, name=OWN_OP)
+
+
+def _masked_histogram(call: Call, step: Any, values: Any) -> Any:
+    summary = _stock_histogram(call.tag, _select(values, tf.math.is_finite(values)))
+    kinds = [tf.math.is_nan(values), values > values.dtype.max, values < values.dtype.min]
+    counts = tf.stack([tf.math.count_nonzero(kind) for kind in kinds])
+    return _finish_histogram(call, step, Point(summary, tf.size(values, tf.int64), counts))
+
+
+def _large_histogram(call: Call, step: Any, values: Any, plan: Plan, block: int) -> Any:
+    counts, low, high, total, squares = reduce.limit_counts(tf.reshape(values, [-1]), plan, block)
+    finite = tf.cast(counts[: len(kernels.V1_LIMITS)], tf.float64)
+    with tf.device("cpu:0"):
+        # Like stock, give each run of empty buckets as one bucket with the run's last limit.
+        kept = (finite > 0) | tf.concat([finite[1:] > 0, [True]], 0)
+        histo = _encode(
+            "HistogramProto",
+            min=low,
+            max=high,
+            num=tf.reduce_sum(finite),
+            sum=total,
+            sum_squares=squares,
+            bucket_limit=_select(kernels.V1_LIMITS, kept),
+            bucket=_select(finite, kept),
+        )
+        summary = _encode("Summary", value=_encode("Summary.Value", tag=call.tag, histo=histo))
+        summary = _merge([summary])  # parses it and writes it again, with stock's field packing
+    nonfinite = counts[len(kernels.V1_LIMITS) :]
+    return _finish_histogram(call, step, Point(summary, tf.size(values, tf.int64), nonfinite))
+
+
+def _finish_histogram(call: Call, step: Any, point: Point) -> Any:
+    return _finish(call, step, point, "left them out of the histogram")
+
+
+def _scalar(call: Call, step: Any, data: Any) -> Callable[[], Any]:
+    value = coerce.scalar(call, data)
+
+    def make() -> Any:
+        with tf.device("cpu:0"):
+            summary = stock(gen_logging_ops.scalar_summary)(call.tag, value, name=OWN_OP)
+        point = reduce.scalar(value)._replace(value=summary)
+        return _finish(call, step, point, "logged it anyway", keep=True)
+
+    return make
+
+
+def _image(call: Call, step: Any, images: Any, max_outputs: int) -> Callable[[], Any]:
+    media.require_image(call, images, channels=(1, 3, 4))
+
+    def make() -> Any:
+        as_is = images.dtype in (tf.uint8, tf.float16, tf.float32, tf.float64)
+        pixels = images if as_is else tf.cast(images, tf.float32)
+        with tf.device("cpu:0"):
+            summary = gen_logging_ops.image_summary(call.tag, pixels, max_outputs)
+        return _finish(call, step, reduce.tally(summary, images), "those pixels are drawn red")
+
+    return make
+
+
+def _audio(call: Call, step: Any, clips: Any, rate: Any, max_outputs: int) -> Callable[[], Any]:
+    clips = media.with_channels(clips)
+    media.require_audio(call, clips)
+    rate = coerce.sample_rate(call, rate)
+
+    def make() -> Any:
+        samples = tf.cast(clips, tf.float32)
+        with tf.device("cpu:0"):
+            summary = gen_logging_ops.audio_summary_v2(call.tag, samples, rate, max_outputs)
+        return _finish(
+            call, step, reduce.tally(summary, clips), "those samples carry no real sound"
+        )
+
+    return make
+
+
+def _finish(call: Call, step: Any, point: Point, instead: str, keep: bool = False) -> Any:
+    return _tf.cond(
+        reduce.total(point.nonfinite) > 0,
+        lambda: _dirty(call, step, point, instead, keep),
+        lambda: _clean(call, point.value),
+    )
+
+
+def _clean(call: Call, summary: Any) -> Any:
+    if options.current().fraction == "always":
+        summary = _merge([summary, _companion(call.tag, tags.FRACTION, 0.0)])
+    ops = call.clean()
+    return _record.after(ops, summary) if ops else summary
+
+
+def _dirty(call: Call, step: Any, point: Point, instead: str, keep: bool) -> Any:
+    summary, size, counts = point
+    with tf.device("cpu:0"):
+        own = summary if keep else tf.where(reduce.total(counts) < size, summary, "")
+    values = _record.companions(point)
+    companions = [_companion(call.tag, *pair) for pair in zip((tags.FRACTION, *tags.KINDS), values)]
+    return _record.after(call.nonfinite(step, point, instead), _merge([own, *companions]))
+
+
+def _companion(tag: Any, leaf: str, value: Any) -> Any:
+    with tf.device("cpu:0"):
+        return stock(gen_logging_ops.scalar_summary)(tags.companion(tag, leaf), value, name=OWN_OP)
+
+
+def _select(vector: Any, mask: Any) -> Any:
+    """`tf.boolean_mask`, without its deprecation warning in TensorFlow 1."""
+    return tf.gather(vector, tf.reshape(tf.where(mask), [-1]))
+
+
+def _merge(parts: list[Any]) -> Any:
+    with tf.device("cpu:0"):
+        return gen_logging_ops.merge_summary(parts)
+
+
+def _encode(message: str, **fields: Any) -> Any:
+    rows = [tf.reshape(value, [1, -1]) for value in fields.values()]
+    sizes = tf.stack([tf.shape(row)[1:] for row in rows], axis=1)
+    return v1.io.encode_proto(sizes, rows, list(fields), "tensorflow." + message)[0]
