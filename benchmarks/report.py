@@ -35,12 +35,12 @@ def measure(logdir, quick, megabytes):
     with tf.io.TFRecordWriter(path) as writer:
         for step in itertools.count():
             for event in events:
-                event.step = step
+                event.step, event.wall_time = step, step / 10
                 writer.write(event.SerializeToString())
             if os.path.getsize(path) >= megabytes * 1e6:
                 break
         last = v1.Summary(value=[v1.Summary.Value(tag="loss", simple_value=np.nan)])
-        writer.write(v1.Event(step=step, summary=last).SerializeToString())
+        writer.write(v1.Event(step=step, wall_time=step / 10, summary=last).SerializeToString())
 
     row = {"case": f"{megabytes:,} MB", "contender": "safesummary"}
 

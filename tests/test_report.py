@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import INF, IS_V1, NAN, ROOT, command, succeeded, v1
+from support import INF, IS_V1, NAN, ROOT, command, python, succeeded, v1
 
 import safesummary
 import safesummary.v1
@@ -67,21 +67,27 @@ def test_it_names_the_planted_layer_and_step(api, tmp_path, report):
     assert "lower learning rate" in run["advice"]
 
     text = report(tmp_path, as_json=False)[1]
-    assert "diverged: not finite from step 20" in text and "First: layer2" in text
+    assert "diverged: not finite from step 20" in text and "First logged: layer2" in text
     assert "▁▁▁▂▃▃▄▅▆▆▇█" in text and len(text.splitlines()) < 24
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_it_does_not_guess_between_tags_that_share_a_step(api, tmp_path, report):
-    write_run(api, tmp_path, range(9), lambda step: dict.fromkeys("ab", INF if step > 4 else 1))
+def test_tags_that_share_a_step_keep_the_order_of_their_records(api, tmp_path, report):
+    write_run(api, tmp_path, range(9), lambda step: dict.fromkeys("ba", INF if step > 4 else 1))
     text = report(tmp_path, as_json=False)[1]
-    assert "2 tags share that step" in text and "+Inf" in text and "check_numerics" in text
+    assert "First logged: b; 1 more at that step" in text and "+Inf" in text
+    assert "need not be the cause" in text
 
 
 @pytest.mark.parametrize("api", APIS)
 def test_each_run_of_a_tree_gets_its_own_verdict(api, tmp_path, report):
     write_run(api, tmp_path / "a" / "clean", range(20), planted)
-    assert report(tmp_path, as_json=False) == (0, "Run a/clean: clean up to step 19\n")
+    code, text = report(tmp_path, as_json=False)
+    if api == "stock tf2":
+        assert text.startswith("Run a/clean: finite up to step 19, but growing steeply\n")
+    else:
+        assert text.startswith("Run a/clean: clean up to step 19, but growing steeply\n")
+    assert code == 0 and ("proves nothing" in " ".join(text.split())) == (api == "stock tf2")
     write_run(api, tmp_path / "b", range(22), lambda step: {"g": [1, INF if step % 7 == 0 else 2]})
     write_run(api, tmp_path / "c", range(21), planted)
     assert [run["verdict"] for run in report(tmp_path)[1]] == ["clean", "passing", "undecided"]
@@ -95,13 +101,13 @@ def test_a_restart_from_before_the_failure_clears_it(api, tmp_path, report):
     assert (run["verdict"], run["restarted"], run["last_step"]) == ("abandoned", True, 39)
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + b"\0" * 99])
-def test_of_a_torn_file_it_reports_what_can_be_read(damage, tmp_path, report):
+@pytest.mark.parametrize("tail, note", [(b"", "is torn, damaged or"), (b"\0" * 99, "is corrupt")])
+def test_of_a_torn_file_it_reports_what_can_be_read(tail, note, tmp_path, report):
     write_run("v1", tmp_path, range(25), planted)
     (path,) = tmp_path.iterdir()
-    path.write_bytes(damage(path.read_bytes()))
+    path.write_bytes(path.read_bytes()[:-9] + tail)
     code, text = report(path, as_json=False)
-    assert code == 1 and "First: layer2" in text and "is torn, damaged or still being" in text
+    assert code == 1 and "First logged: layer2" in text and note in text
 
 
 @pytest.mark.parametrize(
@@ -124,15 +130,67 @@ def test_tags_cannot_drive_the_terminal(tmp_path, report, capsys):
     write_run("tf2", tmp_path / "\x1b[2J", range(3), lambda _: {"\x1b[31m\n\u202e{0}[b]": NAN})
     assert "\x1b" not in capsys.readouterr().err
     text = report(tmp_path, as_json=False)[1]
-    assert r"First: \x1b[31m\n\u202e{0}[b]" in text and "\x1b" not in text
+    assert r"First logged: \x1b[31m\n\u202e{0}[b]" in text and "\x1b" not in text
 
 
 def test_the_docs_name_every_key_of_the_json(tmp_path, report):
     write_run("v1", tmp_path, range(25), planted)
     pathlib.Path(tmp_path / "torn.tfevents").write_text("x")
     (run,) = report(tmp_path)[1]
-    keys = {*run, *run["tags"][0], *run["growth"][0], *run["problems"][0]}
-    assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "divergence.md").read_text("utf-8")))
+    keys = {*run, *run["tags"][0], *run["growth"][0], *run["problems"][0], *run["onset"]}
+    assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "report.md").read_text("utf-8")))
+
+
+def test_logs_of_the_first_release_keep_their_results(report):
+    """`report.json` is what 0.1.0 said of these logs, which it wrote."""
+    logs = ROOT / "tests" / "fixtures" / "0.1.0"
+    runs = {run["name"]: run for run in report(logs)[1]}
+    then = {run["name"]: run for run in json.loads((logs / "report.json").read_text())}
+
+    def shared(new, old):
+        if isinstance(old, dict):
+            return {key: shared(new[key], old[key]) for key in old}
+        if isinstance(old, list) and len(old) == len(new):
+            return list(map(shared, new, old))
+        return new
+
+    assert list(runs) == list(then)
+    del then["abandoned"]["growth"]  # it mixed the records of the two attempts
+    for name in ("clean", "lasting", "undecided", "passing", "abandoned"):
+        del then[name]["advice"]
+        assert shared(runs[name], then[name]) == then[name]
+
+    # Its two traces of one XLA function wrote their steps out of order, with no restart.
+    xla = runs["xla"]
+    assert then["xla"]["verdict"] == "abandoned"
+    assert (xla["verdict"], xla["restarted"], xla["last_step"]) == ("lasting", False, 57)
+    assert (xla["onset_step"], xla["last_clean_step"]) == (50, 49)
+    assert (xla["tags"][0]["nonfinite_records"], xla["tags"][0]["records"]) == (8, 58)
+
+
+@pytest.mark.tf2
+def test_keras_epochs_and_batches_are_not_compared(tmp_path, report):
+    x = np.ones((40, 1), np.float32)
+    x[29] = NAN
+    model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    board = tf.keras.callbacks.TensorBoard(str(tmp_path), histogram_freq=1, update_freq="batch")
+    board.write_steps_per_second = True  # or Keras 2 logs no batches without a progress bar
+    model.fit(x, x, 4, 3, 0, [board], validation_data=(x, x), shuffle=False)
+    train, validation = report(tmp_path)[1]
+    assert train["first_tags"] == ["batch_loss"] and train["onset_step"] in (7, 8)  # by version
+    assert train["last_clean_step"] == train["onset_step"] - 1
+    assert {t["tag"] for t in train["tags"] if t["clock"] != "epoch"} == {"batch_loss"}
+    assert (validation["onset"]["clock"], validation["onset_step"]) == ("epoch", 0)
+    assert "validation: diverged: not finite from epoch 1 to" in report(tmp_path, False)[1]
+
+
+def test_without_tensorflow_it_says_what_to_install(tmp_path):
+    hide = "import sys; sys.modules.update(tensorflow=None, google=None)"
+    process = python(
+        "-c", f"{hide}; from safesummary._cli import main; exit(main(['report', '.']))"
+    )
+    assert process.returncode == 2 and "pip install tensorflow" in process.stderr
 
 
 @pytest.mark.tf2

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return demo.run(args.logdir)
         from .. import _report
 
-        return _report.run(args.logdir, as_json=args.json)
+        return _report.run(args.logdir, as_json=args.json, everything=args.all)
     except BrokenPipeError:  # as with `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ERROR
@@ -105,10 +105,11 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser(
         "report",
         help="say where a run's non-finite values began",
-        description="Exits with 0 if the logs are clean, 1 if not, and 2 on an error.",
+        description="Exits with 0 if the logs are clean, 1 if not, and 2 if they cannot be read.",
     )
     report.add_argument("logdir", metavar="LOGDIR", help="a directory tree or one event file")
     report.add_argument("--json", action="store_true", help="print the findings as JSON")
+    report.add_argument("--all", action="store_true", help="print every run and tag in detail")
 
     demo = commands.add_parser("demo", help="train a model that diverges, with and without us")
     demo.add_argument("--logdir", metavar="DIR", help="where to log (default: a new directory)")

@@ -1,190 +1,183 @@
-"""From a run's samples to its findings, in memory that depends on the number of tags alone."""
+"""From what a run's files say to its findings."""
 
 from __future__ import annotations
 
-import collections
+import dataclasses
 import re
-import sys
-from typing import Any
+from typing import NamedTuple
 
-from .._core import tags as _tags
-from .events import Progress, Run, Sample
+from .._core import tags as tag_names
+from . import advice, checkpoints, growth, names
+from .events import Run
+from .lead_up import LeadUp
+from .progress import Progress
+from .reading import Log
+from .results import COURSES, Onset, RunReport, TagReport
+from .track import LASTING_RECORDS, BadRecord, Tally
 
-LASTING_RECORDS = 3
-"""A tag is lasting if at least this many records at the end of its log are not finite."""
-
-WINDOW = 12
-NOTABLE_GROWTH = 2
-EXPLOSIVE_GROWTH = 100
-
-COURSES = ("lasting", "undecided", "passing", "abandoned")
-"""From the gravest down. A run's verdict is the gravest course among its tags."""
+_OPEN = ("lasting", "undecided")
 
 
-class _Track:
-    """One tag's non-finite records."""
+class _Case(NamedTuple):
+    """A tag's findings, with the records behind them."""
 
-    def __init__(self) -> None:
-        self.step: int | None = None
-        self.restarted = False
-        self.records = 0
-        self._forget()
-
-    def _forget(self) -> None:
-        self.first = self.onset = self.last = 0
-        self.bad_records = self.streak = self.longest_recovered = 0
-        self.kinds: set[str] = set()
-        self.fraction: float | None = None
-        self.abandoned = self._bad_now = False
-
-    def add(self, sample: Sample) -> None:
-        if sample.step != self.step:
-            self.close_record()
-            if self.step is not None and sample.step < self.step:
-                self.restarted = True
-                self.abandoned |= bool(self.bad_records) and sample.step <= self.onset
-            self.step = sample.step
-            self.records += 1
-        if not (sample.kinds or sample.fraction):
-            return
-        if self.abandoned:
-            self._forget()
-        if not self._bad_now:
-            self._bad_now, self.last = True, sample.step
-            self.first = self.first if self.bad_records else sample.step
-            self.onset = self.onset if self.streak else sample.step
-            self.bad_records += 1
-            self.streak += 1
-        self.kinds.update(sample.kinds)
-        if sample.fraction:
-            self.fraction = max(self.fraction or 0, sample.fraction)
-
-    def close_record(self) -> None:
-        if not self._bad_now:
-            self.longest_recovered, self.streak = max(self.longest_recovered, self.streak), 0
-        self._bad_now = False
-
-    def course(self, logged_until: int | None) -> str:
-        if self.abandoned:
-            return "abandoned"
-        # A tag that has come back from streaks this long before is taken to do so again.
-        if self.streak <= self.longest_recovered or self.last < (logged_until or 0):
-            return "passing"
-        return "lasting" if self.streak >= LASTING_RECORDS else "undecided"
+    report: TagReport
+    tally: Tally
+    onset: BadRecord
 
 
-def analyse(run: Run, progress: Progress) -> dict[str, Any]:
-    """The run's entry in the JSON report."""
-    tracks: dict[str, _Track] = collections.defaultdict(_Track)
-    for sample in run.samples(progress):
-        tracks[sample.tag].add(sample)
-    tags = _findings(tracks)
-    verdict = tags[0]["course"] if tags else "clean"
-    onset = tags[0]["onset_step"] if tags else None
-    last_clean = None
-    growth: list[dict[str, Any]] = []
-    if onset is not None:
-        progress.total += run.size
-        last_clean, growth = _lead_up(run, progress, onset)
-    result = {
-        "name": run.name,
-        "verdict": verdict,
-        "events": run.events,
-        "last_step": max((track.step or 0 for track in tracks.values()), default=None),
-        "restarted": any(track.restarted for track in tracks.values()),
-        "first_nonfinite_step": min((tag["first_step"] for tag in tags), default=None),
-        "onset_step": onset,
-        "last_clean_step": last_clean,
-        "first_tags": [
-            t["tag"] for t in tags if (t["course"], t["onset_step"]) == (verdict, onset)
-        ],
-        "tags": tags,
-        "growth": growth,
-        "problems": [{"file": path, "problem": text} for path, text in run.problems.items()],
-    }
-    return {**result, "advice": _advice(result)}
-
-
-def _findings(tracks: dict[str, _Track]) -> list[dict[str, Any]]:
-    tags: list[dict[str, Any]] = []
-    for tag, track in tracks.items():
-        track.close_record()
-        if track.bad_records:
-            # Another replica leaves no clean records, so its end is that of replica 0.
-            course = track.course(tracks.get(re.sub(r"/replica_\d+$", "", tag), track).step)
-            tags.append(
-                {
-                    "tag": tag,
-                    "course": course,
-                    "first_step": track.first,
-                    "onset_step": track.first if course == "passing" else track.onset,
-                    "last_step": track.last,
-                    "nonfinite_records": track.bad_records,
-                    "records": track.records,
-                    "kinds": [kind for kind in _tags.KINDS if kind in track.kinds],
-                    "max_fraction": track.fraction,
-                }
-            )
-    return sorted(tags, key=lambda t: (COURSES.index(t["course"]), t["onset_step"], t["tag"]))
-
-
-def _lead_up(run: Run, progress: Progress, onset: int) -> tuple[int | None, list[dict[str, Any]]]:
-    """Reads the run again, now that the onset is known, for what came just before it."""
-    histories: dict[tuple[bool, str], collections.deque[tuple[int, float]]]
-    histories = collections.defaultdict(lambda: collections.deque(maxlen=WINDOW))
-    recent: set[int] = set()
-    spoiled: set[int] = set()
-    for sample in run.samples(progress):
-        if sample.step >= onset:
-            continue
-        recent.add(sample.step)
-        if sample.kinds or sample.fraction:
-            spoiled.add(sample.step)
-        if len(recent) > 2000:
-            recent = set(sorted(recent)[-1000:])
-            spoiled &= recent
-        if sample.magnitude:
-            history = histories[sample.is_histogram, sample.tag]
-            while history and history[-1][0] >= sample.step:  # a restart
-                history.pop()
-            history.append((sample.step, sample.magnitude))
-
-    has_histograms = any(is_histogram for is_histogram, _ in histories)
-    growth: list[dict[str, Any]] = [
-        {
-            "tag": tag,
-            "factor": min(history[-1][1] / history[0][1], sys.float_info.max),
-            "steps": [step for step, _ in history],
-            "magnitudes": [magnitude for _, magnitude in history],
-        }
-        for (is_histogram, tag), history in histories.items()
-        if is_histogram == has_histograms and history[-1][1] >= NOTABLE_GROWTH * history[0][1]
-    ]
-    growth.sort(key=lambda entry: -entry["factor"])
-    return max(recent - spoiled, default=None), growth[:3]
-
-
-def _advice(run: dict[str, Any]) -> str | None:
-    verdict, clean, growth = run["verdict"], run["last_clean_step"], run["growth"]
-    if verdict == "clean":
+def analyse(run: Run, progress: Progress) -> RunReport | None:
+    """None for a directory that holds only hyperparameters."""
+    log = Log(run, progress)
+    if log.has_hparams and not (log.tracks or log.findings or run.problems):
         return None
-    if verdict == "abandoned":
-        return "The run was restarted from before these values, and has been finite since."
-    if verdict == "passing":
-        return (
-            "Training recovered each time. Under loss scaling, gradients overflow now and then by "
-            "design; for any other tag, look at the batches of those steps."
-        )
-    if clean is None:
-        return (
-            "No earlier step was finite. Check the inputs and the initial or restored weights, "
-            "unless the tag holds such values by design, as a mask does."
-        )
-    resume = f"Resume from a checkpoint at or before step {clean}"
-    if growth and growth[0]["factor"] >= EXPLOSIVE_GROWTH:
-        return f"Values blew up first. {resume}, with a lower learning rate or clipped gradients."
-    narrow = ", logging every step" if run["onset_step"] - clean > 1 else ""
-    return (
-        "No logged range blew up first, which points to one bad batch or to an op such as log(0) "
-        f"or 0/0. {resume} with tf.debugging.enable_check_numerics(){narrow}."
+    clock = names.clock_for(run.directory, log.by_tag)
+    cases = _in_order(_with_isolation(log, clock, _cases(log, clock)))
+    tags = [case.report for case in cases]
+    problems = list(run.problems.values())
+    hidden = any(problem.hides_records for problem in problems)
+    otherwise = "flagged" if log.findings else "incomplete" if hidden else "clean"
+    ends = [(clock(track.tag), track.steps[-1]) for track in log.tracks]
+    final = (growth.before(t, len(t.steps), clock(t.tag)) for t in log.tracks)
+    is_open = any(tag.course in _OPEN and not tag.isolated for tag in tags)
+    report = RunReport(
+        name=run.name,
+        verdict=tags[0].course if tags else otherwise,
+        events=log.events,
+        last_step=max((step for _, step in ends), default=None),
+        restarted=any(track.restarted for track in log.tracks),
+        first_nonfinite_step=None,
+        onset_step=None,
+        last_clean_step=None,
+        first_tags=[],
+        tags=tags,
+        growth=[],
+        problems=problems,
+        advice=None,
+        diverged=any(tag.course == "lasting" and not tag.isolated for tag in tags),
+        onset=None,
+        finding="\n\n".join(log.findings) or None,
+        checkpoint=None,
+        last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),
+        guarded=log.guarded,
+        final_growth=[]
+        if is_open
+        else growth.fastest([found for found in final if found and growth.is_explosive(found)]),
     )
+    if not cases:
+        return report
+
+    def lead_up(case: _Case) -> LeadUp:
+        until = case.tally.abandoned_at
+        return LeadUp(clock, case.report.tag, case.onset, until).find(log, run, progress)
+
+    # An undefined metric may come first and decide the verdict, yet must not bury a divergence.
+    first = cases[0]
+    lead = next((c for c in cases if c.report.course in _OPEN and not c.report.isolated), first)
+    before_first = lead_up(first)
+    before = before_first if lead is first else lead_up(lead)
+    first_clean = before_first.last_clean()
+    clean = before.last_clean({tag.tag for tag in tags if tag.isolated} - {lead.report.tag})
+    histograms, scalars = before.growth()
+    onset = Onset(
+        lead.report.tag,
+        lead.onset.step,
+        lead.report.clock,
+        clean[0] if clean else None,
+        *before.finite_beside(),
+        lead.tally.attempts,
+    )
+    checkpoint = None
+    if is_open and clean:
+        checkpoint = checkpoints.find(run.directory, log, onset, clean[1], lead.onset.time)
+    report = dataclasses.replace(
+        report,
+        first_nonfinite_step=min(t.first_step for t in tags if t.clock == first.report.clock),
+        onset_step=first.onset.step,
+        last_clean_step=first_clean[0] if first_clean else None,
+        first_tags=[tag.tag for tag in tags if _start(tag) == _start(first.report)],
+        growth=growth.fastest(histograms or scalars),
+        onset=onset,
+        checkpoint=checkpoint,
+    )
+    text = advice.next_step(report, onset, lead.report, histograms + scalars)
+    return dataclasses.replace(report, advice=text)
+
+
+def _start(tag: TagReport) -> tuple[str, str, int]:
+    return tag.course, tag.clock, tag.onset_step
+
+
+def _cases(log: Log, clock: names.Clock) -> list[_Case]:
+    """Where writers logged a tag side by side, the gravest of them counts."""
+    cases = []
+    for tag, tracks in log.by_tag.items():
+        # Another replica leaves no clean records, so its end is that of replica 0.
+        first_replica = log.by_tag.get(re.sub(r"/replica_\d+$", "", tag), tracks)
+        found = []
+        for track in tracks:
+            if track.tally:
+                end = (track if first_replica is tracks else first_replica[0]).steps[-1]
+                course = track.tally.course(logged_until=end)
+                onset = track.tally.first if course == "passing" else track.tally.onset
+                found.append((course, onset, track.tally))
+        if not found:
+            continue
+        course, onset, tally = min(found, key=lambda f: (COURSES.index(f[0]), f[1].step))
+        tallies = [each for _, _, each in found]
+        report = TagReport(
+            tag=tag,
+            course=course,
+            first_step=min(each.first.step for each in tallies),
+            onset_step=onset.step,
+            last_step=max(each.last.step for each in tallies),
+            nonfinite_records=sum(each.records for each in tallies),
+            records=sum(track.records for track in tracks),
+            kinds=[kind for kind in tag_names.KINDS if any(kind in t.kinds for t in tallies)],
+            max_fraction=max((each.fraction or 0 for each in tallies)) or None,
+            clock=clock(tag),
+            isolated=False,
+        )
+        cases.append(_Case(report, tally, onset))
+    return cases
+
+
+def _with_isolation(log: Log, clock: names.Clock, cases: list[_Case]) -> list[_Case]:
+    """Marks the tags that went bad to stay while every loss on their clock was still finite."""
+    failed = {case.report.tag: case.onset.step for case in cases if case.report.course in _OPEN}
+    finite_until: dict[str, list[int]] = {}
+    for tag, tracks in log.by_tag.items():
+        if names.role(tag) == names.LOSS:
+            end = failed[tag] - 1 if tag in failed else max(track.steps[-1] for track in tracks)
+            finite_until.setdefault(clock(tag), []).append(end)
+
+    def is_isolated(tag: TagReport, tally: Tally) -> bool:
+        if tag.course not in _OPEN or tag.clock not in finite_until:
+            return False
+        if names.role(tag.tag) in (names.LOSS, names.GRADIENT, names.WEIGHT):
+            return False
+        # A tensor may be a weight by any name, and then the loss follows it a step later.
+        if tally.streak < LASTING_RECORDS and log.by_tag[tag.tag][0].is_histogram:
+            return False
+        return min(finite_until[tag.clock]) >= tally.confirmed
+
+    return [
+        case._replace(report=dataclasses.replace(case.report, isolated=is_isolated(*case[:2])))
+        for case in cases
+    ]
+
+
+def _in_order(cases: list[_Case]) -> list[_Case]:
+    """By course, by the clock that showed it first, by step, and by the order of the records."""
+    shown: dict[tuple[str, str], tuple[float, int]] = {}
+    for tag, _, onset in sorted(cases, key=lambda case: (case.onset.time, case.onset.position)):
+        shown.setdefault((tag.course, tag.clock), (onset.time, onset.position))
+
+    def key(case: _Case) -> tuple[int, bool, tuple[float, int], int, float, int]:
+        tag, _, onset = case
+        repeats_an_epoch = tag.clock == names.ITERATION
+        clock = shown[tag.course, tag.clock]
+        rank = COURSES.index(tag.course)
+        return rank, repeats_an_epoch, clock, onset.step, onset.time, onset.position
+
+    return sorted(cases, key=key)

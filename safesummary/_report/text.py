@@ -1,96 +1,232 @@
-"""One run's findings, as a screen of plain text."""
+"""The findings as plain text."""
 
 from __future__ import annotations
 
+import collections
 import math
 import os
 import textwrap
-from typing import Any, Iterator
+from typing import Iterator, Sequence
 
-from .._core import tags as _tags
+from .._core import tags
+from . import names
+from .results import Growth, Onset, RunReport, TagReport
 
-_SHOWN = 10
-_WIDTH = 100
-_TAG_WIDTH = 48
-_LABELS = dict(zip(_tags.KINDS, _tags.KIND_LABELS))
-_HEADLINES = {
-    "lasting": "diverged: not finite from step {onset_step} to the end",
-    "undecided": "not finite at step {onset_step}; the log ends too soon to tell if that lasts",
-    "passing": "passing non-finite values, first at step {onset_step}",
-    "abandoned": "not finite at step {onset_step}, in an attempt that was later restarted",
-}
+TAG_COLUMNS = ("first", "tag", "kind", "worst", "records", "course")
+
+_SCREEN_LINES, _WIDTH, _TAG_WIDTH = 60, 100, 48
+_RUNS, _DETAILS, _TAGS, _PROBLEMS, _NAMED = 40, 3, 10, 3, 3
+_LEVELS = "▁▂▃▄▅▆▇█"
+_ASCII_LEVELS = str.maketrans(_LEVELS, "_.:-=+*#")
+_LABELS = dict(zip(tags.KINDS, tags.KIND_LABELS))
+_STATES = (
+    *("diverged", "undecided", "flagged", "incomplete"),
+    *("isolated", "passing", "abandoned", "clean"),
+)
+_STOCK = (
+    "Note: nothing shows that safesummary wrote {}. Stock TensorFlow can crash on NaN before it "
+    "writes the fatal record, so a log that just ends proves nothing."
+)
 
 
-def describe(run: dict[str, Any], encoding: str) -> str:
+def describe(runs: Sequence[RunReport], everything: bool = False) -> str:
+    """About a screen, unless `everything` is asked for."""
+    runs = worst_first(runs)
+    if len(runs) == 1:
+        lines = list(detail(runs[0], everything))
+    else:
+        lines = list(_overview(runs, None if everything else _RUNS))
+        notable = list(filter(is_notable, runs))
+        for count, run in enumerate(notable):
+            more = ["", *detail(run, everything)]
+            is_full = count >= _DETAILS or (count and len(lines) + len(more) > _SCREEN_LINES)
+            if is_full and not everything:
+                lines += ["", f"--all gives the detail of {len(notable) - count} more."]
+                break
+            lines += more
+    note = stock_note(runs)
+    if note:
+        lines += _wrap(note) if len(runs) == 1 else ["", *textwrap.wrap(note, _WIDTH)]
     # Tags and paths come from the files, so no line may carry a control character.
-    return "\n".join(map(_tags.printable, _lines(run, "utf" in encoding.lower())))
+    return "\n".join(map(tags.printable, lines))
 
 
-def _lines(run: dict[str, Any], unicode: bool) -> Iterator[str]:
-    if run["tags"]:
-        yield f"Run {run['name']}: {_HEADLINES[run['verdict']].format(**run)}"
-        yield from _findings(run, unicode)
-    elif run["last_step"] is None:
-        yield f"Run {run['name']}: no summaries"
-    else:
-        yield f"Run {run['name']}: clean up to step {run['last_step']}"
-    if run["restarted"]:
-        yield "  Note: steps repeat, as after a restart. The later records count."
-    for problem in run["problems"][:3]:
-        yield f"  Note: {os.path.basename(problem['file'])} {problem['problem']}."
-    if len(run["problems"]) > 3:
-        yield f"  Note: {len(run['problems']) - 3} more files could not be read to their end."
+def encodable(text: str, encoding: str) -> str:
+    text = text if "utf" in encoding.lower() else text.translate(_ASCII_LEVELS)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _findings(run: dict[str, Any], unicode: bool) -> Iterator[str]:
-    clean, tags, first = run["last_clean_step"], run["tags"], run["first_tags"]
-    yield f"  Last clean step before that: {'none' if clean is None else clean}"
-    if run["first_nonfinite_step"] < run["onset_step"]:
-        yield f"  Non-finite values first came, and passed, at step {run['first_nonfinite_step']}"
-    if len(first) == 1:
-        yield f"  First: {first[0]}"
-    else:
-        yield f"  First: {len(first)} tags share that step, so the log cannot say which came first"
-
-    rows = [("step", "tag", "kind", "worst", "records", "")]
-    for tag in tags[:_SHOWN]:
-        kinds = " ".join(_LABELS[kind] for kind in tag["kinds"])
-        worst = "" if tag["max_fraction"] is None else f"{100 * tag['max_fraction']:.3g}%"
-        records = f"{tag['nonfinite_records']} of {tag['records']}"
-        rows.append(
-            (str(tag["onset_step"]), _short(tag["tag"]), kinds, worst, records, tag["course"])
-        )
-    yield ""
-    yield from _table(rows)
-    if len(tags) > _SHOWN:
-        yield f"    and {len(tags) - _SHOWN} more (see --json)"
-
-    if run["growth"] and run["verdict"] != "passing":
-        yield ""
-        yield "  Fastest growth just before (largest absolute value):"
-        yield from _table([_growth_row(entry, unicode) for entry in run["growth"]])
-    yield ""
-    yield from textwrap.wrap(
-        f"Next: {run['advice']}", _WIDTH, initial_indent="  ", subsequent_indent="  "
+def worst_first(runs: Sequence[RunReport]) -> list[RunReport]:
+    return sorted(
+        runs, key=lambda r: (_STATES.index(_state(r)), not r.final_growth, names.natural(r.name))
     )
 
 
-def _growth_row(entry: dict[str, Any], unicode: bool) -> tuple[str, ...]:
-    magnitudes, steps = entry["magnitudes"], entry["steps"]
-    levels = "▁▂▃▄▅▆▇█" if unicode else "_.:-=+*#"
-    logs = [math.log(magnitude) for magnitude in magnitudes]
+def is_notable(run: RunReport) -> bool:
+    return run.verdict != "clean" or bool(run.problems or run.final_growth)
+
+
+def totals(runs: Sequence[RunReport]) -> str:
+    counts = collections.Counter(map(_state, runs))
+    states = ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state])
+    return f"{_count(len(runs), 'run')}: {states}"
+
+
+def stock_note(runs: Sequence[RunReport]) -> str | None:
+    count = sum(r.verdict == "clean" and not r.guarded and r.last_step is not None for r in runs)
+    which = "this log" if len(runs) == 1 else f"{count} of the clean logs"
+    return _STOCK.format(which) if count else None
+
+
+def headline(run: RunReport) -> str:
+    state, onset = _state(run), run.onset
+    if state == "flagged":
+        return "flagged by --watch"
+    if onset and state != "incomplete":
+        when = names.moment(onset.step, onset.clock)
+        if onset.attempts > 1 and state in ("diverged", "undecided"):
+            return f"crash loop: not finite at {when} in each of {onset.attempts} attempts"
+        only = _some([tag.tag for tag in run.tags if tag.isolated], 1)
+        return {
+            "diverged": f"diverged: not finite from {when} to the end",
+            "undecided": f"not finite at {when}; the log ends too soon to tell if that lasts",
+            "isolated": f"the loss is finite, but not {only}, from {when} to the end",
+            "passing": f"passing non-finite values, first at {when}",
+            "abandoned": f"not finite at {when}, in an attempt that was later restarted",
+        }[state]
+    if run.last_step is None:
+        return "no summaries" if state == "clean" else "incomplete: no summaries could be read"
+    end = f"step {run.last_step}"
+    end = end if run.last_epoch is None else names.moment(run.last_epoch, names.EPOCH)
+    if state == "incomplete":
+        return f"incomplete: read up to {end}, but part of the log is hidden"
+    steep = ", but growing steeply" if run.final_growth else ""
+    return f"{'clean' if run.guarded else 'finite'} up to {end}{steep}"
+
+
+def tag_row(tag: TagReport) -> tuple[str, ...]:
+    return (
+        names.moment(tag.onset_step, tag.clock),
+        tag.tag,
+        " ".join(_LABELS[kind] for kind in tag.kinds),
+        "" if tag.max_fraction is None else f"{100 * tag.max_fraction:.3g}%",
+        f"{tag.nonfinite_records} of {tag.records}",
+        tag.course + ", isolated" * tag.isolated,
+    )
+
+
+def detail(run: RunReport, everything: bool) -> Iterator[str]:
+    yield f"Run {run.name}: {headline(run)}"
+    yield from before_table(run)
+    if run.tags:
+        shown = run.tags if everything else run.tags[:_TAGS]
+        yield ""
+        yield from _table([TAG_COLUMNS, *map(tag_row, shown)])
+        if len(shown) < len(run.tags):
+            yield f"    and {len(run.tags) - len(shown)} more (see --all)"
+    yield from after_table(run, everything)
+
+
+def before_table(run: RunReport) -> Iterator[str]:
+    if run.finding:
+        yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
+        yield from [""] * bool(run.onset)
+    if run.onset:
+        yield from _onset(run, run.onset)
+
+
+def after_table(run: RunReport, everything: bool) -> Iterator[str]:
+    if run.growth and _state(run) in ("diverged", "undecided", "abandoned"):
+        yield from _growth("Fastest growth just before", run.growth)
+    if run.final_growth:
+        yield from _growth("Steep growth at the end", run.final_growth)
+    if run.advice:
+        yield ""
+        yield from _wrap(f"Next: {run.advice}")
+    if run.restarted:
+        yield "  Note: steps repeat, as after a restart. The later records count."
+    shown = sorted(run.problems, key=lambda problem: not problem.hides_records)
+    shown = shown if everything else shown[:_PROBLEMS]
+    for problem in shown:
+        yield f"  Note: {os.path.basename(problem.file)} {problem.problem}."
+    if len(shown) < len(run.problems):
+        yield f"  Note: {len(run.problems) - len(shown)} more files could not be read to their end."
+
+
+def _state(run: RunReport) -> str:
+    """The gravest thing that is true of a run."""
+    states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
+    states |= {"diverged"} if run.diverged else {"clean"}
+    states |= {"flagged"} if run.finding else set()
+    states |= {"incomplete" for problem in run.problems if problem.hides_records}
+    return next(state for state in _STATES if state in states)
+
+
+def _overview(runs: Sequence[RunReport], most: int | None) -> Iterator[str]:
+    yield totals(runs)
+    width = max(len(_short(run.name)) for run in runs[:most])
+    for run in runs[:most]:
+        yield f"  {_short(run.name):{width}}  {headline(run)}"
+    if most and len(runs) > most:
+        yield f"  and {len(runs) - most} more (see --all)"
+
+
+def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
+    peers = sum((t.clock, t.onset_step) == (onset.clock, onset.step) for t in run.tags) - 1
+    first = f"  First logged: {onset.tag}"
+    first += f", after the finite {onset.follows}" if onset.follows else ""
+    yield first + (f"; {peers} more at that {onset.clock}" if peers else "")
+    if peers:
+        yield "    (the first logged need not be the cause)"
+    if onset.finite_tags:
+        telling = sorted(onset.finite_tags, key=lambda tag: names.role(tag) != names.LOSS)
+        yield f"  Still finite at that {onset.clock}: {_some(telling, _NAMED)}"
+    clean = onset.last_clean_step
+    last = "none" if clean is None else names.number(clean, onset.clock)
+    yield f"  Last clean {onset.clock} before that: {last}"
+    passed = [t.first_step for t in run.tags if t.clock == onset.clock and not t.isolated]
+    if min(passed, default=onset.step) < onset.step:
+        when = names.moment(min(passed), onset.clock)
+        yield f"  Non-finite values first came, and passed, at {when}"
+
+
+def _growth(title: str, found: list[Growth]) -> Iterator[str]:
+    yield ""
+    yield f"  {title} (largest absolute value):"
+    yield from _table([_growth_row(growth) for growth in found])
+
+
+def _growth_row(growth: Growth) -> tuple[str, ...]:
+    logs = [math.log(magnitude) for magnitude in growth.magnitudes]
     low, span = min(logs), max(logs) - min(logs)
-    line = "".join(levels[round((log - low) / span * (len(levels) - 1))] for log in logs)
-    change = f"{magnitudes[0]:.3g} to {magnitudes[-1]:.3g}"
-    return _short(entry["tag"]), line, change, f"over steps {steps[0]} to {steps[-1]}"
+    line = "".join(_LEVELS[round((log - low) / span * (len(_LEVELS) - 1))] for log in logs)
+    change = f"{growth.magnitudes[0]:.3g} to {growth.magnitudes[-1]:.3g}"
+    first, last = (names.number(growth.steps[end], growth.clock) for end in (0, -1))
+    return growth.tag, line, change, f"over {growth.clock}s {first} to {last}"
 
 
-def _short(tag: str) -> str:
-    tag, half = _tags.printable(tag), _TAG_WIDTH // 2
-    return tag if len(tag) <= _TAG_WIDTH else f"{tag[: half - 3]}...{tag[-half:]}"
+def _some(items: list[str], most: int) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(_short, items[:most])) + rest
 
 
-def _table(rows: list[Any]) -> Iterator[str]:
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _short(name: str) -> str:
+    name, half = tags.printable(name), _TAG_WIDTH // 2
+    return name if len(name) <= _TAG_WIDTH else f"{name[: half - 3]}...{name[-half:]}"
+
+
+def _wrap(text: str) -> list[str]:
+    # A path must stay whole, to be copied.
+    whole = textwrap.TextWrapper(_WIDTH, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    return whole.wrap(tags.printable(text))
+
+
+def _table(rows: list[tuple[str, ...]]) -> Iterator[str]:
+    rows = [tuple(map(_short, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         yield ("    " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip()

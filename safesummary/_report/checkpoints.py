@@ -1,0 +1,135 @@
+"""Finds a checkpoint on disk that is from before a run went wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from typing import Iterator, NamedTuple
+
+from .._core import kept
+from . import disk, names
+from .reading import Log
+from .results import Onset
+
+_PART_OF_A_RUN = re.compile(r"train(ing)?|val(id(ation)?)?|test|eval.*")
+_KERAS_FILES = (".keras", ".h5", ".hdf5")
+_MOST_DIRECTORIES = 100
+"""A directory with more than this many in it, such as /tmp, is not one project's."""
+
+
+class _Checkpoint(NamedTuple):
+    path: str
+    time: float
+    number: int | None
+    """From its name. It may count steps, epochs or saves."""
+    by_saver: bool
+    """Whether a v1 Saver wrote it, which is meant to be given the step."""
+
+    @property
+    def is_kept(self) -> bool:
+        return os.path.basename(os.path.dirname(self.path)) == kept.DIRECTORY
+
+
+def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: float) -> str | None:
+    """The newest sound one in the nearest place that has any."""
+    assert onset.last_clean_step is not None
+    last = names.number(onset.last_clean_step, onset.clock)
+
+    def is_possible(found: _Checkpoint) -> bool:
+        # An earlier time is another run's. A file system may round times down to 2 seconds.
+        return found.time >= log.began - 2 and (found.number is None or found.number <= last)
+
+    def is_sound(found: _Checkpoint) -> bool:
+        if found.by_saver and (log.checkpoints or log.is_a_copy):
+            return True
+        if found.is_kept or found.number == last:
+            return found.time < bad_time
+        # A step may be saved before it is logged, so a save belongs to the nearer record.
+        return found.time <= (clean_time + bad_time) / 2
+
+    for place in _places(directory, log):
+        possible = [found for path in place for found in _saved_in(path) if is_possible(found)]
+        sound = max(filter(is_sound, possible), key=_age, default=None)
+        # A copy may have lost its time. Of those that we kept, the oldest is the safest.
+        best = sound or min((found for found in possible if found.is_kept), key=_age, default=None)
+        if best:
+            return best.path
+    return None
+
+
+def _age(found: _Checkpoint) -> tuple[int, float, bool]:
+    return (found.number or 0) if found.by_saver else 0, found.time, found.is_kept
+
+
+def _places(directory: str, log: Log) -> Iterator[list[str]]:
+    """Groups of directories, from the most to the least certain to be this run's."""
+    home = os.path.abspath(directory) if disk.is_local(directory) else directory.rstrip("/")
+    noted = [os.path.dirname(path) for path in log.checkpoints]
+    with contextlib.suppress(OSError):
+        lines = disk.read_text(os.path.join(home, kept.NOTE)).splitlines()
+        noted += [
+            disk.resolved(line if "://" in line else os.path.join(home, line)) for line in lines
+        ]
+    # A log may come from anywhere, so it cannot send us to a host that the user did not name.
+    host = "" if disk.is_local(home) else "/".join(home.split("/")[:3]) + "/"
+    noted = [
+        p for p in noted if (disk.is_local(p) and os.path.isabs(p)) or (host and p.startswith(host))
+    ]
+    yield [home, *_without_logs(home), *dict.fromkeys(noted)]
+
+    if _PART_OF_A_RUN.fullmatch(os.path.basename(home)):
+        home = os.path.dirname(home)
+        yield [home, *_without_logs(home)]
+    parent = os.path.dirname(home)
+    siblings = [path for path in _directories(parent) if path != home]
+    # Beside several runs, there is no telling whose a checkpoint is.
+    if not any(map(_holds_logs, siblings)):
+        yield [parent, *siblings]
+
+
+def _entries(directory: str) -> list[disk.Entry]:
+    try:
+        return disk.entries(directory)
+    except OSError:  # only a guess at where to look; the advice says if nothing was found
+        return []
+
+
+def _directories(directory: str) -> list[str]:
+    found = [entry.path for entry in _entries(directory) if entry.is_directory]
+    return found if len(found) <= _MOST_DIRECTORIES else []
+
+
+def _holds_logs(directory: str) -> bool:
+    return any(
+        entry.is_event_file or (_PART_OF_A_RUN.fullmatch(entry.name) and _holds_logs(entry.path))
+        for entry in _entries(directory)
+    )
+
+
+def _without_logs(directory: str) -> list[str]:
+    return [path for path in _directories(directory) if not _holds_logs(path)]
+
+
+def _saved_in(directory: str) -> Iterator[_Checkpoint]:
+    entries = _entries(directory)
+    files = {entry.name for entry in entries}
+    for entry in entries:
+        stem, suffix = os.path.splitext(entry.name)
+        if entry.name == kept.DIRECTORY:
+            yield from _saved_in(entry.path)
+        elif suffix == ".index" and any(file.startswith(stem + ".data-") for file in files):
+            by_saver = bool(re.search(r"-\d+$", stem)) and stem + ".meta" in files
+            yield _Checkpoint(entry.path[: -len(suffix)], entry.modified, _number(stem), by_saver)
+        elif suffix in _KERAS_FILES:
+            yield _Checkpoint(entry.path, entry.modified, _number(stem), False)
+        elif entry.name == "saved_model.pb":
+            yield _Checkpoint(
+                directory, entry.modified, _number(os.path.basename(directory)), False
+            )
+
+
+def _number(name: str) -> int | None:
+    """That of `ckpt-7`, `07` or `weights.07-0.25`, but not of `resnet50`."""
+    match = re.search(r"-(\d+)$", name) or re.search(r"(?:^|[-_.]|epoch)(\d+)", name)
+    return int(match.group(1)) if match else None

@@ -1,0 +1,46 @@
+"""Which tags' values were growing, and how fast."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from . import names
+from .results import Growth
+from .track import Track
+
+WINDOW = 12
+NOTABLE = 2
+EXPLOSIVE = 100
+
+_SHOWN = 3
+_NEAR_ZERO = 0.01
+
+
+def before(track: Track, end: int, clock: str) -> Growth | None:
+    """Over the last records before index `end`, if the values at least doubled."""
+    known = [i for i in range(end) if track.magnitudes[i]][-WINDOW:]
+    if not known or names.role(track.tag) == names.COUNTER:
+        return None
+    magnitudes = [track.magnitudes[i] for i in known]
+    factor = min(magnitudes[-1] / magnitudes[0], sys.float_info.max)
+    growth = Growth(track.tag, factor, [track.steps[i] for i in known], magnitudes, clock)
+    return growth if steepness(growth) >= NOTABLE else None
+
+
+def steepness(growth: Growth) -> float:
+    """The factor, but from 1 for what starts near zero: every healthy bias grows many times."""
+    first = growth.magnitudes[0]
+    from_zero = first < _NEAR_ZERO or re.search("bias|beta", growth.tag.lower())
+    if from_zero and names.role(growth.tag) != names.RATE:
+        return growth.magnitudes[-1] / max(first, 1.0)
+    return growth.factor
+
+
+def is_explosive(growth: Growth) -> bool:
+    """A learning rate rises by design, as it warms up."""
+    return steepness(growth) >= EXPLOSIVE and names.role(growth.tag) != names.RATE
+
+
+def fastest(found: list[Growth]) -> list[Growth]:
+    return sorted(found, key=lambda growth: -growth.factor)[:_SHOWN]

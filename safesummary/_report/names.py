@@ -1,0 +1,61 @@
+"""What a tag's name tells: whose it is, what it measures, and what its steps count."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Callable, Collection
+
+ROLL_UP = "!nonfinite/"
+HPARAMS = "_hparams_/"
+FINDING = "watch/finding"
+
+LOSS, GRADIENT, WEIGHT, RATE, COUNTER = "loss", "gradient", "weight", "rate", "counter"
+
+# The first that matches holds, so that `gradients/dense/kernel` is no weight.
+_ROLES = {
+    COUNTER: r"loss.?scale|skipped.?updates|global.?step|per.?sec|/sec",
+    GRADIENT: r"grad",
+    RATE: r"learning.?rate|(?<![a-z])lr(?![a-z])",
+    LOSS: r"loss|cost|objective|xent|cross.?entropy",
+    WEIGHT: r"kernel|weight|bias|gamma|beta|embedding|moving_",
+}
+
+STEP, EPOCH, ITERATION = "step", "epoch", "iteration"
+
+# Keras names a weight `dense/kernel/histogram`, or in older versions `dense/kernel_0`.
+_BY_EPOCH = re.compile(r"^epoch_|/(histogram|image)$|/(kernel|bias|gamma|beta|moving_[a-z]+)_0$")
+
+Clock = Callable[[str], str]
+"""Gives what a tag's steps count."""
+
+
+def role(tag: str) -> str | None:
+    return next((role for role, words in _ROLES.items() if re.search(words, tag.lower())), None)
+
+
+def clock_for(directory: str, logged: Collection[str]) -> Clock:
+    """Keras' callback logs by epoch, by batch and by iteration into one run."""
+    by_keras = os.path.basename(os.path.abspath(directory)) in ("train", "validation")
+    by_keras |= "batch_loss" in logged
+    if not (by_keras and "epoch_loss" in logged):
+        return lambda tag: STEP
+    return _keras_clock
+
+
+def _keras_clock(tag: str) -> str:
+    return ITERATION if tag.endswith("_vs_iterations") else EPOCH if _BY_EPOCH.search(tag) else STEP
+
+
+def moment(step: int, clock: str) -> str:
+    """A step as the user knows it: Keras prints `Epoch 1/9` for the one that it logs as 0."""
+    return f"{clock} {number(step, clock)}"
+
+
+def number(step: int, clock: str) -> int:
+    return step + (clock == EPOCH)
+
+
+def natural(name: str) -> list[str | int]:
+    """A key that sorts `trial2` before `trial10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]

@@ -1,0 +1,175 @@
+"""One pass over a run's events, which sorts their values into tracks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+import textwrap
+from typing import TYPE_CHECKING, Callable, Iterator
+
+from .._core import tags
+from .._tf import tf, v1
+from . import names
+from .events import Run
+from .progress import Progress
+from .track import BadRecord, Track
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+Filter = Callable[[str, int, float], bool]
+"""Whether to read a value, given its tag, step and time."""
+
+_MOST_FINDINGS = 3
+_COPY_SECONDS = 600
+_FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
+_FORMATS = {tf.float32.as_datatype_enum: _FLOAT, tf.float64.as_datatype_enum: _DOUBLE}
+
+
+class Log:
+    """What a run's files say."""
+
+    def __init__(self, run: Run, progress: Progress, wanted: Filter | None = None) -> None:
+        self.by_tag: dict[str, list[Track]] = {}
+        """More than one track where writers logged a tag side by side."""
+        self.events = 0
+        self.began = math.inf
+        self.guarded = self.has_hparams = False
+        self.findings: list[str] = []
+        self.checkpoints: set[str] = set()
+        """Where an Estimator noted that it saves, without the step that it appends."""
+        self._wanted = wanted
+        self._plugins: dict[str, str] = {}  # a v1 writer gives a tag's metadata only once
+        self._meanings: dict[str, tuple[str, str | None]] = {}
+        self._sources, self._positions = itertools.count(), itertools.count()
+        for file in run.files:
+            self._read(run.events(file, progress.advance))
+        self.tracks = [track for tracks in self.by_tag.values() for track in tracks]
+        for track in self.tracks:
+            track.settle()
+        ended = max((track.time for track in self.tracks), default=math.inf)
+        self.is_a_copy = all(file.modified > ended + _COPY_SECONDS for file in run.files)
+        """If so, the times of the files around it say nothing about when they were written."""
+
+    def _read(self, events: Iterator[v1.Event]) -> None:
+        # This loop runs millions of times, so a finite value takes as few calls as it can.
+        source, wanted, meanings = next(self._sources), self._wanted, self._meanings
+        tracks: dict[str, Track] = {}
+        count = 0
+        for event in events:
+            count += 1
+            values, step = event.summary.value, event.step
+            if count == 1:
+                self.began = min(self.began, event.wall_time)
+            if not values:
+                if event.session_log.status == v1.SessionLog.START:
+                    source = next(self._sources)
+                elif event.session_log.status == v1.SessionLog.CHECKPOINT:
+                    self.checkpoints.add(event.session_log.checkpoint_path)
+                continue
+            for value in values[:]:  # a slice is quicker than the container's own iteration
+                name = value.tag
+                tag, leaf = meanings.get(name) or self._interpret(name, value)
+                if not tag:
+                    self._read_aside(name, value)
+                    continue
+                if wanted and not wanted(tag, step, event.wall_time):
+                    continue
+                track = tracks.get(tag)
+                if track is None:
+                    track = tracks[tag] = self._track_for(tag, step, event.wall_time)
+                    track.step = None
+                low, high, is_histogram = self._bounds(name, value)
+                finite = low - low == high - high
+                if step != track.step:
+                    if finite or is_histogram or not _is_owed(track, step):
+                        track.move_to(step, event.wall_time, source)
+                    else:
+                        track.bad[step].has_value = True
+                        continue
+                if not finite:
+                    track.is_histogram = is_histogram
+                    self._spoil(track, event, source, True).kinds.update(_kinds(low, high))
+                elif leaf is None:
+                    track.is_histogram = is_histogram
+                    track.magnitudes[track.index] = max(abs(low), abs(high))
+                elif low and leaf == tags.FRACTION:
+                    record = self._spoil(track, event, source, False)
+                    record.fraction = max(record.fraction or 0, low)
+                elif low:
+                    self._spoil(track, event, source, False).kinds.add(leaf)
+        self.events += count
+
+    def _spoil(self, track: Track, event: v1.Event, source: int, is_value: bool) -> BadRecord:
+        return track.spoil(event.wall_time, next(self._positions), source, is_value)
+
+    def _interpret(self, name: str, value: v1.Summary.Value) -> tuple[str, str | None]:
+        """The user's tag that a value belongs to, or "" for none, and which companion it is."""
+        tag, leaf = tags.parse(name) or (name, None)
+        self.guarded |= leaf is not None or name.startswith((names.ROLL_UP, names.FINDING))
+        aside = tag.startswith((names.ROLL_UP, names.HPARAMS)) or tag == names.FINDING
+        if value.WhichOneof("value") in ("image", "audio"):
+            tag = tags.owner(tag)
+        self._meanings[name] = "" if aside else tag, leaf
+        return self._meanings[name]
+
+    def _read_aside(self, name: str, value: v1.Summary.Value) -> None:
+        self.has_hparams |= name.startswith(names.HPARAMS)
+        if name == names.FINDING:
+            text = b"\n".join(value.tensor.string_val).decode("utf-8", "replace")
+            text = textwrap.dedent(text).strip()
+            if text and text not in self.findings and len(self.findings) < _MOST_FINDINGS:
+                self.findings.append(text)
+
+    def _track_for(self, tag: str, step: int, time: float) -> Track:
+        """The track that a file goes on with. One that was still being written is another's."""
+        tracks = self.by_tag.setdefault(tag, [])
+        ended = [track for track in tracks if track.time <= time]
+        if not ended:
+            tracks.append(Track(tag))
+            return tracks[-1]
+        behind = [track for track in ended if track.steps[-1] < step]
+        return max(behind or ended, key=lambda track: (track.steps[-1], -track.time))
+
+    def _bounds(self, name: str, value: v1.Summary.Value) -> tuple[float, float, bool]:
+        """A scalar twice, or a histogram's outer edges, which stock lets NaN and Inf into."""
+        form = value.WhichOneof("value")
+        if form == "tensor":
+            plugin = self._plugins.get(name)
+            if not plugin:
+                plugin = self._plugins[name] = value.metadata.plugin_data.plugin_name
+            if plugin == "scalars":
+                number = _element(value.tensor, 0)
+                return number, number, False
+            if plugin == "histograms":  # rows of left edge, right edge and count
+                tensor = value.tensor
+                return _element(tensor, 0), _element(tensor, -2), True
+        elif form == "simple_value":
+            return value.simple_value, value.simple_value, False
+        elif form == "histo" and value.histo.num:
+            return value.histo.min, value.histo.max, True
+        return 0.0, 0.0, True
+
+
+def _is_owed(track: Track, step: int) -> bool:
+    """Whether a NaN point at `step` only completes a masked record, as a closing writer does."""
+    return step in track.bad and not track.bad[step].has_value
+
+
+def _element(tensor: TensorProto, index: int) -> float:
+    form = _FORMATS.get(tensor.dtype)
+    if form is None:
+        return 0.0
+    content = tensor.tensor_content
+    try:
+        if content:
+            return form.unpack_from(content, index * form.size)[0]
+        return (tensor.float_val if form is _FLOAT else tensor.double_val)[index]
+    except (IndexError, struct.error):  # an empty histogram, or a zero that was left out
+        return 0.0
+
+
+def _kinds(*bounds: float) -> Iterator[str]:
+    nan, posinf, neginf = tags.KINDS
+    return (posinf if b > 0 else neginf if b < 0 else nan for b in bounds if not math.isfinite(b))
