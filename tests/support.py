@@ -47,6 +47,10 @@ class Log:
         return sorted(map(str, pathlib.Path(self.path).rglob("*tfevents*")))
 
     def values(self):
+        """All but the roll-up, whose points depend on when the timer flushes."""
+        return [pair for pair in self.everything() if not pair[1].tag.startswith("!")]
+
+    def everything(self):
         events = (v1.Event.FromString(r) for path in self.files() for r in records.read(path))
         return [(event.step, value) for event in events for value in event.summary.value]
 
@@ -54,10 +58,10 @@ class Log:
         return {value.tag for _, value in self.values()}
 
     def steps(self, tag):
-        return [step for step, value in self.values() if value.tag == tag]
+        return [step for step, value in self.everything() if value.tag == tag]
 
     def __getitem__(self, tag):
-        return {step: decode(value) for step, value in self.values() if value.tag == tag}
+        return {step: decode(value) for step, value in self.everything() if value.tag == tag}
 
     def fractions(self, tag):
         return {step: float(x) for step, x in self[f"nonfinite/{tag}/fraction"].items()}

@@ -78,7 +78,7 @@ def test_the_default_step_and_record_if_are_obeyed(mode, log):
 
 
 def test_nothing_is_reduced_when_nothing_is_recorded(log, monkeypatch):
-    monkeypatch.delattr(_reduce, "histogram")
+    monkeypatch.delattr(_reduce, "binned")
     assert not safesummary.histogram("h", [1.0], 0)
     with safesummary.create_file_writer(log.path).as_default(), safesummary.record_if(False):
         assert not safesummary.histogram("h", [1.0], 0)
@@ -92,7 +92,7 @@ def test_in_a_graph_the_reduction_is_inside_the_recording_branch(log):
 
     with safesummary.create_file_writer(log.path).as_default():
         graph = body.get_concrete_function(tf.zeros([9]), tf.constant(False)).graph
-    assert [op.type for op in graph.inputs[0].consumers()] == ["If"]
+    assert [op.type for op in graph.inputs[0].consumers()] == ["StatelessIf"]
 
 
 @pytest.mark.parametrize("mode", TF2_MODES)
@@ -110,8 +110,8 @@ def test_nonfinite_values_are_counted_and_said_once(mode, log, said):
     assert log.steps("nonfinite/h/nan") == [1, 2]
     assert (log.counts("h", 1), log.counts("h", 2)) == ([1, 2, 0], [3, 0, 1])
     assert said() == [
-        "safesummary: 'h' is not finite at step 1: 1 NaN, 2 +Inf and 0 -Inf out of 4; "
-        "left them out of the histogram. See nonfinite/h/fraction"
+        f"safesummary: 'h' is not finite at step 1 in {log.path}: 1 NaN, 2 +Inf and 0 -Inf "
+        "out of 4; left them out of the histogram. See nonfinite/h/fraction"
     ]
     assert safesummary.status() == ({"h": (1, 2, 2, 4, 2, 1)}, {})
 

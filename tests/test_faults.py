@@ -113,9 +113,9 @@ CASES = {
                                  "max_outputs is not"),
     "flat audio": Case(lambda s: s.audio(s.hide(tf.ones([4])), 8000), None, "audio needs",
                        **UNTRIED),
-    "zero rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), s.hide(0)), None, "sample_rate is not",
+    "zero rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), s.hide(0)), None, "one positive",
                       **UNTRIED),
-    "text as rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), "fast"), None, "sample_rate is not"),
+    "text as rate": Case(lambda s: s.audio(tf.ones([1, 4, 1]), "fast"), None, "one positive"),
     "numbers as text": Case(lambda s: s.text(tf.constant(1.0)), None, "not strings.*skipped"),
     "None as text": Case(lambda s: s.text(None), None, "got None.*skipped"),
 }

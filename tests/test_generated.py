@@ -53,7 +53,7 @@ def run(mode, program, api, log, directory):
             body(*tf.nest.map_structure(tf.constant, arguments))
     for writer in writers:
         writer.flush()
-    found = [[pair for pair in each.values() if pair[1].tag[0] != "!"] for each in logs]
+    found = [each.values() for each in logs]
     for _, value in found[0] + found[1]:  # control flow in a graph has name scopes
         value.tag = re.sub(r"(cond|while)(_\d+)?/", "", value.tag)
     return found
@@ -70,8 +70,6 @@ def run(mode, program, api, log, directory):
     ],
 )
 def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, seed, tmp_path):
-    if mode != "eager":
-        pytest.xfail("a traced function stays with its first writer, and XLA reorders records")
     program = generated.generate(seed)
     ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), tmp_path / "ours")
     stock = run("eager", program, tf.summary, write_by_the_manual, tmp_path / "stock")

@@ -14,20 +14,10 @@ pytestmark = pytest.mark.tf2
 
 BLOCK = _reduce.GPU_BLOCKS[0]
 PATHS = {
-    "whole": lambda x: _reduce._histogram(x, tf.constant(30), _reduce.Plan((0,), False, 1)),
-    "a block's range": lambda x: _reduce._range(x, skip()),
-    "a block's counts": lambda x: _reduce._counts(x, skip(), bound(), bound(), tf.constant(30), 1),
-    "a block's v1 counts": lambda x: _reduce.kernels.limit_counts(x, skip(), 1),
-    "cutting blocks": lambda x: _reduce.limit_counts(x, _reduce.Plan((BLOCK,), False, 1), BLOCK),
+    "whole": lambda x: _reduce._whole(x, tf.constant(30), False, False),
+    "a block's v1 counts": lambda x: _reduce.kernels.limit_counts(x),
+    "cutting blocks": lambda x: _reduce.limit_counts(x, _reduce.Plan((BLOCK,), False), BLOCK),
 }
-
-
-def skip():
-    return tf.compat.v1.placeholder(tf.int64, [])
-
-
-def bound():
-    return tf.compat.v1.placeholder(tf.float64, [])
 
 
 def confined_to_host(op):

@@ -10,6 +10,7 @@ from support import INF, NAN, TF2_MODES, finite_part, kinds_in, record, temporar
 
 import safesummary
 from safesummary import _tf
+from safesummary._measure import kernels, rows
 from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
@@ -46,7 +47,7 @@ def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
 @settings(max_examples=12)
 @given(
     tensors.arrays([(SMALL,), (SMALL + 1,), (3, SMALL - 1), (LARGE,), (2 * LARGE + 77,)]),
-    st.sampled_from([None, 3, _reduce.MAX_PAIRED + 1]),
+    st.sampled_from([None, 3, kernels.MAX_PAIRED + 1]),
 )
 def test_so_is_one_that_is_swept_in_blocks(mode, array, buckets):
     check_against_stock(mode, array, buckets)
@@ -57,30 +58,49 @@ def test_one_bad_value_anywhere_in_a_large_tensor_leaves_the_buckets_alone(dtype
     clean = (np.arange(LARGE + 1001) % 256 / 255).astype(dtype)
     for position in (0, 17, 1000, 1001, LARGE // 2, LARGE, len(clean)):
         for bad in (NAN, INF, -INF):
-            check = _reduce.histogram(tf.constant(np.insert(clean, position, bad)), 15)
-            np.testing.assert_equal(check.value, _reduce.histogram(tf.constant(clean), 15).value)
+            found = _reduce.binned(tf.constant(np.insert(clean, position, bad)), 15)
+            np.testing.assert_equal(found[:-3], _reduce.binned(tf.constant(clean), 15)[:-3])
     check_against_stock("eager", clean, 15)
 
 
 @settings(max_examples=300)
-@given(tensors.arrays(), st.integers(1, 64), st.sampled_from([1, 1e-30, 1e-42, 1e-300, 1e280]))
+@given(tensors.arrays(), st.integers(1, 64), st.sampled_from([1, 1e-30, 1e-42, 1e-280, 1e280]))
 def test_numpy_and_the_device_agree(array, buckets, scale):
     with np.errstate(all="ignore"):
         values = tf.constant((array * scale).astype(array.dtype) if scale != 1 else array)
-    point = _reduce.histogram(values, buckets)
-    np.testing.assert_equal(list(point), _reduce._run(_reduce._histogram, values, buckets))
+    (on_device,) = _tf.call(_reduce._whole, values, buckets, False, False)
+    np.testing.assert_equal(_reduce.binned(values, buckets), on_device.numpy())
 
 
-@pytest.mark.parametrize("content", ["spread", "one bucket"])
-@pytest.mark.parametrize("block", [0, 4096])
-def test_the_plan_for_a_gpu_gives_the_same_counts(content, block):
-    array = np.random.RandomState(0).randn(10_001).astype(np.float32) * (content == "spread")
-    array[[0, 5000, -1]] = NAN, INF, -INF
-    plan = _reduce.Plan((block,), jit=bool(block), lanes=_reduce.GPU_LANES)
-    ours = _tf.call(_reduce._histogram, tf.constant(array), tf.constant(30), plan)
-    np.testing.assert_equal(
-        [x.numpy() for x in ours], list(_reduce.histogram(tf.constant(array), 30))
+NARROW = [np.float16, tf.bfloat16.as_numpy_dtype, np.float32, np.float32, np.uint8, np.int16]
+
+
+@pytest.mark.parametrize("buckets", [1, 7, 30])
+def test_the_kernel_for_a_gpu_gives_the_same_counts_for_tensors_together(buckets):
+    shapes = [(0,), (1,), (3, 50), (rows.WIDTH,), (2 * rows.WIDTH + 1,)]
+    together = tf.function(lambda *group: rows.binned(group, buckets), jit_compile=True)
+
+    @settings(max_examples=150)
+    @given(
+        st.tuples(*(tensors.arrays([shape], NARROW) for shape in shapes)),
+        st.sampled_from([1, 1, 1e-30, 1e-39, 1e30]),
     )
+    def check(arrays, scale):
+        with np.errstate(all="ignore"):
+            group = [tf.constant(array.astype(np.float32) * np.float32(scale)) for array in arrays]
+        np.testing.assert_equal(
+            together(*group).numpy(), [_reduce.binned(x, buckets) for x in group]
+        )
+
+    check()
+
+
+@pytest.mark.parametrize("dtype", [*NARROW[:3], np.bool_, np.float64, np.int64])
+def test_and_for_one_tensor_of_unknown_size(dtype):
+    for size in (0, 5, rows.WIDTH):
+        array = np.random.RandomState(0).randint(0, 61, size).astype(dtype)
+        (found,) = _tf.call(_reduce._filled_for_gpu, tf.constant(array), 30)
+        np.testing.assert_equal(found.numpy(), _reduce.binned(tf.constant(array), 30))
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

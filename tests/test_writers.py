@@ -16,8 +16,6 @@ from support import IS_V1, NAN, Log, in_mode, python, succeeded, v1
 import safesummary
 import safesummary.v1
 from safesummary._live import event_file as _event_file
-from safesummary._live import flusher as _flusher
-from safesummary._live import stream as _stream
 from safesummary._tf import summaries
 
 pytestmark = pytest.mark.lenient
@@ -52,9 +50,7 @@ def in_graph_mode_for_sessions(request):
 
 
 def collect_writers():
-    for _ in ("the writers", "their streams"):
-        gc.collect()
-        _flusher.finish_orphans()
+    gc.collect()
 
 
 @pytest.fixture(autouse=True)
@@ -111,13 +107,8 @@ def test_a_full_disk_costs_no_step_and_logging_resumes_in_a_new_file(mode, way, 
     trainer.writer.close()
 
     assert int(trainer.applied) == 125
-    steps = log.steps("loss")
-    assert steps == sorted(set(steps)) and steps[:5] == [0, 1, 2, 3, 4]
-    assert steps[-20:] == list(range(105, 125)) and len(log.files()) > 1
-    values_per_step = 1 if mode == "session" else 2
-    assert (
-        len(log.values()) + safesummary.status().dropped.get("writer", 0) == 125 * values_per_step
-    )
+    assert log.steps("loss") == list(range(125)) and len(log.files()) > 1
+    assert not safesummary.status().dropped
     (line,) = said()
     assert f"'{log.path}' (test_writers.py:" in line and "resumes in a new file" in line
 
@@ -161,15 +152,13 @@ def test_a_deleted_directory_is_made_again(mode, log, said):
     trainer.run(10)
     shutil.rmtree(log.path)
     trainer.run(10)
-    assert log.steps("loss")[-9:] == list(range(11, 20)) and len(said()) == 1
-    lost = 10 - len(log.steps("loss"))
-    assert safesummary.status().dropped.get("writer", 0) >= lost
+    assert log.steps("loss") == list(range(10, 20)) and len(said()) == 1
+    assert safesummary.status().dropped == {"writer": 10}
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_backlog_is_bounded_and_what_leaves_it_is_counted(mode, tmp_path, monkeypatch):
     monkeypatch.setattr(_event_file, "BACKLOG_BYTES", 2000)
-    monkeypatch.setattr(_stream, "_SPOOL_BYTES", 3000)
     blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
     blocker.touch()
     trainer = Trainer(mode, log.path)
@@ -178,7 +167,7 @@ def test_the_backlog_is_bounded_and_what_leaves_it_is_counted(mode, tmp_path, mo
     trainer.writer.close()
     assert log.steps("loss")[-1] == 499 and len(log.values()) < 100
     dropped = safesummary.status().dropped["writer"]
-    assert len(log.values()) + dropped == (500 if mode == "session" else 1000)
+    assert len(log.steps("loss")) + dropped == 500
 
 
 @pytest.mark.tf2
@@ -290,8 +279,7 @@ def test_a_v1_writer_skips_what_is_no_summary(log, said):
 @pytest.mark.tf2
 @pytest.mark.parametrize("healthy", [True, False])
 @pytest.mark.parametrize("mode", ["eager", "function"])
-def test_eight_threads_lose_nothing(mode, healthy, tmp_path, said, monkeypatch):
-    monkeypatch.setattr(_stream, "_SPOOL_BYTES", 20_000)
+def test_eight_threads_lose_nothing(mode, healthy, tmp_path, said):
     blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
     if not healthy:
         blocker.touch()

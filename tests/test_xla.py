@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import NAN, record
 
 import safesummary
-from safesummary._live import mailbox as _mailbox
+from safesummary._live import ring
 
 pytestmark = pytest.mark.tf2
 
@@ -19,7 +19,7 @@ def test_stock_does_not_compile(stock_log):
 @pytest.mark.parametrize("strict", [False, True])
 def test_many_calls_between_flushes_keep_every_point_and_its_step(strict, log):
     safesummary.configure(strict=strict)
-    writer, steps = safesummary.create_file_writer(log.path), 3 * _mailbox.ROWS
+    writer, steps = safesummary.create_file_writer(log.path), 400
 
     @tf.function(jit_compile=True)
     def step(number):
@@ -34,21 +34,28 @@ def test_many_calls_between_flushes_keep_every_point_and_its_step(strict, log):
 
 
 @pytest.mark.lenient
-def test_one_call_that_overflows_the_ring_drops_old_points_but_no_counts(log, said):
-    steps = 2 * _mailbox.ROWS
+def test_one_call_that_overflows_the_ring_counts_what_it_drops_and_hides_no_nan(log, said):
+    steps, buckets = 1200, 1000  # each frame takes 32 rows
 
     def epoch():
         def step(number):
-            safesummary.histogram("h", [1.0, tf.where(number // 3 == 2, NAN, 2.0)], number)
+            values = [1.0, tf.where(number // 3 == 350, NAN, 2.0)]
+            safesummary.histogram("h", values, number, buckets)
             return [number + 1]
 
         tf.while_loop(lambda number: number < steps, step, [tf.constant(0, tf.int64)])
 
     record(log, "xla", epoch)
-    assert log.steps("while/h") == list(range(_mailbox.ROWS + 1, steps))
-    assert log["nonfinite/while/h/nan"] == {6: 3}
-    assert safesummary.status().dropped == {"xla overflow": _mailbox.ROWS + 1}
-    assert any("kept their non-finite counts" in line for line in said())
+    kept = ring.ROWS * 3 // 4 // 32
+    assert log.steps("while/h") == [*range(kept), 1050, 1051, 1052]
+    assert log.steps("nonfinite/while/h/nan") == [1050, 1051, 1052]
+    assert safesummary.status().dropped == {"xla overflow": steps - kept - 3}
+    assert said()[-1] == (
+        "safesummary: 'xla': one call logged more under XLA than can be kept until it returns; "
+        "dropped its latest records, the finite ones first."
+    )
+    record(log, "xla", epoch)  # this one goes round the ring's end
+    assert log.steps("while/h") == 2 * [*range(kept), 1050, 1051, 1052]
 
 
 @pytest.mark.lenient

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
+import weakref
 from typing import Any, Callable
 
-from .. import _tf
-from .._core import ledger, options, tags
+from .._core import options
 from .._core.guard import Fault, guard, report
-from .._live import event_file, flusher
-from .._tf import summaries, v1
+from .._live import flusher, hand_built
+from .._live.event_file import EventFile
+from .._live.sink import Sink
+from .._tf import summaries, tf, v1
+from .._tf.types import Graph, Proto, TensorLike
 
 _Stock = summaries.SummaryToEventTransformer
 
@@ -23,49 +27,66 @@ def _guarded(add: Callable[..., None]) -> Callable[..., None]:
     return method
 
 
-def _observe(summary: Any, step: int | None) -> None:
-    """Enters the records of a summary. The graph that made them has given any warning."""
-    counts: dict[str, list[int]] = {}
-    for value in summary.value:
-        companion = tags.parse(value.tag)
-        if companion is None:
-            counts.setdefault(tags.owner(value.tag), [0, 0, 0])
-        elif companion.leaf in tags.KINDS:
-            kinds = counts.setdefault(companion.tag, [0, 0, 0])
-            kinds[tags.KINDS.index(companion.leaf)] = int(value.simple_value)
-    for tag, kinds in counts.items():
-        ledger.observe("", tag, step, ledger.Tally(0, *kinds))
-        if any(kinds):
-            ledger.count_unwritten(tag, kinds, -1)
-
-
 class _EventWriter:
     """What a stock `FileWriter` expects of its `event_writer`."""
 
-    def __init__(self, logdir: str, suffix: str, period: float) -> None:
-        self._file = event_file.EventFile(logdir, suffix, period, _tf.user_line())
-        flusher.when_collected(self, self._file.finish)
-        self.reopen()
+    def __init__(self, logdir: str, file: EventFile) -> None:
+        self._logdir, self.file = logdir, file
+        flusher.adopt(self, file)
 
     def get_logdir(self) -> str:
-        return self._file.logdir
+        return self._logdir
 
-    def add_event(self, event: Any) -> None:
-        if self._closed:
-            report(self._file.logdir, Fault("closed", "the writer is closed", error=None))
+    def add_event(self, event: Proto) -> None:
+        if self.file.closed:
+            report(self._logdir, Fault("closed", "the writer is closed", error=None))
         else:
-            self._file.append(event.SerializeToString())
+            self.file.put(event.SerializeToString())
 
     def flush(self) -> None:
-        self._file.flush()
+        flusher.flush(self.file)
 
     def close(self) -> None:
-        self._closed = True
-        self._file.finish()
+        flusher.close(self.file)
 
     def reopen(self) -> None:
-        self._closed = False
-        self._file.flush(create=True)
+        self.file.closed = False
+        self.file.flush(create=True)
+
+
+class _StockEvents(Sink):
+    """The `event_writer` of a `FileWriter` that shares a Session's writer."""
+
+    def __init__(self, events: Any) -> None:
+        super().__init__(events.get_logdir(), 1.0)
+        self._events = weakref.proxy(events)
+        weakref.finalize(events, setattr, self, "closed", True)
+
+    def put(self, event: bytes) -> None:
+        self._events.add_event(v1.Event.FromString(event))
+
+    def flush(self) -> None:
+        if not self.closed:
+            self._events.flush()
+
+
+def _sink(events: Any) -> Sink:
+    if not hasattr(events, "file"):
+        events.file = _StockEvents(events)
+    return events.file
+
+
+def _whole_step(step: TensorLike) -> int | None:
+    """A variable's value comes from the default Session, if it belongs to a graph."""
+    if tf.is_tensor(step):
+        session = v1.get_default_session()
+        if session is not None and getattr(step, "graph", None) is session.graph:
+            return int(session.run(step))
+    try:
+        return None if step is None else int(step.numpy() if tf.is_tensor(step) else step)
+    except (TypeError, ValueError, AttributeError, NotImplementedError, OverflowError):
+        advice = ", so pass session.run(step)" if tf.is_tensor(step) else ""
+        raise Fault("step", f"the step is not a number{advice}", error=TypeError) from None
 
 
 class FileWriter(v1.summary.FileWriter):
@@ -76,13 +97,13 @@ class FileWriter(v1.summary.FileWriter):
 
     def __init__(
         self,
-        logdir: Any,
-        graph: Any = None,
+        logdir: str | os.PathLike[str],
+        graph: Graph | None = None,
         max_queue: int = 10,
         flush_secs: float = 120,
-        graph_def: Any = None,
+        graph_def: Proto | None = None,
         filename_suffix: str | None = None,
-        session: Any = None,
+        session: v1.Session | None = None,
     ) -> None:
         logdir = os.fsdecode(logdir) if isinstance(logdir, (bytes, os.PathLike)) else logdir
         if session is not None or options.current().disable:
@@ -90,25 +111,25 @@ class FileWriter(v1.summary.FileWriter):
                 self, logdir, graph, max_queue, flush_secs, graph_def, filename_suffix, session
             )
             return
-        period = event_file.flush_period(str(logdir), max_queue, flush_secs)
-        events = _EventWriter(str(logdir), filename_suffix or "", period)
+        file = EventFile(str(logdir), filename_suffix or "", max_queue, flush_secs)
+        events = _EventWriter(str(logdir), file)
         self._closed = False
         with guard(logdir, "add_graph"):
             _Stock.__init__(self, events, graph, graph_def)
             return
         _Stock.__init__(self, events)
 
-    def add_summary(self, summary: Any, global_step: Any = None) -> None:
+    def add_summary(self, summary: Proto | bytes, global_step: TensorLike = None) -> None:
         """Writes a `Summary`, serialized or not, and raises `Diverged` if it ends the run."""
         if options.current().disable:
             return _Stock.add_summary(self, summary, global_step)
         with guard(self.get_logdir(), "add_summary"):
-            summary = v1.Summary.FromString(summary) if isinstance(summary, bytes) else summary
-            _Stock.add_summary(self, summary, global_step)
-            _observe(summary, None if global_step is None else int(global_step))
-        if ledger.must_stop():
-            self.flush()
-            flusher.stop_if_diverged()
+            parsed, step = hand_built.parse(summary), _whole_step(global_step)
+            _Stock.add_summary(self, copy.copy(parsed), step)  # it strips repeated metadata
+            sink = _sink(self.event_writer)
+            if not sink.closed:
+                hand_built.notice(sink, parsed, step, options.current())
+        flusher.stop_if_diverged()
 
     add_graph = _guarded(_Stock.add_graph)
     add_meta_graph = _guarded(_Stock.add_meta_graph)
@@ -120,7 +141,7 @@ class FileWriterCache(v1.summary.FileWriterCache):
     """Stock's cache of one writer a directory, filled with safe writers."""
 
     @staticmethod
-    def get(logdir: Any) -> Any:
+    def get(logdir: str | os.PathLike[str]) -> Any:
         with FileWriterCache._lock:
             if logdir not in FileWriterCache._cache:
                 FileWriterCache._cache[logdir] = FileWriter(logdir, v1.get_default_graph())

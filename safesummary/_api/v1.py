@@ -9,9 +9,9 @@ from typing import Any, Callable, Iterator
 from .. import _tf
 from .._core.guard import Fault, guard, report, stands_in_for
 from .._live import flusher
-from .._live.call import Call
 from .._measure import coerce, media
 from .._portable import protos
+from .._portable.call import Call
 from .._tf import summaries, tf, v1
 from .file_writer import FileWriter, FileWriterCache
 

@@ -1,25 +1,29 @@
-"""The functions of `tf.summary`. Each has stock's signature, and returns whether it wrote."""
+"""The functions of `tf.summary`, with stock's signatures."""
 
 from __future__ import annotations
 
 import functools
-import re
+import os
 import types
-from typing import Any, Callable, NamedTuple
+from typing import Callable
 
 import numpy as np
 
 from .. import _tf
-from .._core import options, tags
+from .._core import options
 from .._core.guard import Fault, guard, stands_in_for
-from .._live import flusher, mailbox
-from .._live import record as _record
-from .._live import writer as _writer
-from .._live.call import Call
-from .._live.writer import create_file_writer
-from .._measure import coerce, media, reduce
-from .._measure.reduce import Point
-from .._tf import summaries, tf
+from .._live import hand_built
+from .._live.deliver import deliver, scalars
+from .._live.record import Record, Series, event, metadata
+from .._live.sink import Sink
+from .._live.writer import Writer, WriterFile
+from .._measure import coerce, host, kernels, media, reduce
+from .._measure.parcel import Binning
+from .._portable import writes
+from .._portable.call import Point, after
+from .._tf import summaries, tf, v1
+from .._tf.types import Int, Op, Proto, SummaryWriter, Tensor, TensorLike, Values
+from .dispatch import Context, Summary, cannot_leave_xla, log
 
 __all__ = [
     "audio",
@@ -36,170 +40,306 @@ __all__ = [
 _WAV = b"\x10\x0b"  # AudioPluginData(encoding=WAV)
 
 
-class _Measure(NamedTuple):
-    """How to get a call's point, once its checks have passed."""
-
-    metadata: bytes
-    point: Callable[[], Point]
-    instead: str = "logged it anyway"
-    keeps_nonfinite: bool = False
-    packed: Callable[[], Point] | None = None
-    """The point with its value as a vector of numbers, if it can leave XLA that way."""
-    unpack: Callable[[np.ndarray], Any] = np.asarray
-
-
 @stands_in_for("v2.summary.histogram")
 def histogram(
-    name: str, data: Any, step: Any = None, buckets: Any = None, description: str | None = None
-) -> Any:
+    name: str,
+    data: TensorLike,
+    step: Int | None = None,
+    buckets: Int | None = None,
+    description: str | None = None,
+) -> Tensor:
     """Writes a histogram of the finite values of `data`, and the fraction that is not finite.
 
-    >>> histogram("weights", [1.0, 2.0, float("nan")], step=0)  # buckets from 1 to 2, and 1/3
+    Args:
+        name: the tag, under the current name scope.
+        data: numbers of any shape.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        buckets: how many, 30 by default.
+        description: Markdown for TensorBoard.
+
+    Returns:
+        A boolean tensor: whether the summary was written.
+
+    >>> with safesummary.create_file_writer(logdir).as_default():
+    ...     bool(safesummary.histogram("weights", [1.0, 2.0, float("nan")], step=0))
+    True
     """
 
-    def prepare(call: Call) -> _Measure:
-        values, count = coerce.numeric(call, data), coerce.buckets(call, buckets)
+    def prepare(context: Context) -> Summary:
+        values, count = coerce.numeric(context.call, data), coerce.buckets(context.call, buckets)
+        slots = tf.maximum(count, 1) if _tf.is_tensor(count) else max(count, 1)
+        remedy = "left them out of the histogram"
+        series = _series(context, metadata("histograms", description), remedy, masked=True)
 
-        def packed() -> Point:
-            low, high, counts = reduce.binned(values, count)
-            vector = tf.concat([[low, high], tf.cast(counts, tf.float64)], 0)
-            vector.set_shape([2 + max(count, 1) + len(tags.KINDS)])
-            return Point(vector, tf.size(values, tf.int64), counts[-len(tags.KINDS) :])
+        def receive(sink: Sink, at: int, time: float, binned: np.ndarray, rows: int) -> bool:
+            table = host.table(binned)[:rows]
+            return deliver(sink, Record(series, at, time, host.tally(binned), table))
 
-        return _Measure(
-            _record.metadata("histograms", description),
-            lambda: reduce.histogram(values, count),
-            "left them out of the histogram",
-            packed=packed,
-            unpack=_histogram_unpacker(count),
-        )
+        def point() -> Point:
+            binned = reduce.binned(values, slots)
+            return Point.of_binned(kernels.bucket_table(binned, values.dtype)[:count], binned)
 
-    return _log(name, "histogram_summary", step, prepare)
+        parts = [Binning(values, slots), count]
+        return Summary(lambda: parts, receive, _portable(context, series, point))
+
+    return log(name, "histogram_summary", step, prepare, data)
 
 
 @stands_in_for("v2.summary.scalar")
-def scalar(name: str, data: Any, step: Any = None, description: str | None = None) -> Any:
-    """Writes a number if it is finite as a float32, and beside it whether it was."""
+def scalar(
+    name: str, data: TensorLike, step: Int | None = None, description: str | None = None
+) -> Tensor:
+    """Writes a number if it is finite as a float32, and beside it whether it was.
 
-    def prepare(call: Call) -> _Measure:
-        value = coerce.scalar(call, coerce.scalar_shaped(call, data))
-        keep = options.current().keep_nonfinite_scalars
-        return _Measure(
-            _record.metadata("scalars", description),
-            lambda: reduce.scalar(value),
-            "logged it anyway" if keep else "skipped the point",
-            keep,
-            packed=lambda: reduce.scalar(value)._replace(value=tf.reshape(value, [1])),
-            unpack=lambda vector: np.float32(vector[0]),
+    Args:
+        name: the tag, under the current name scope.
+        data: one number.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        description: Markdown for TensorBoard.
+
+    Returns:
+        A boolean tensor: whether the summary was written.
+
+    >>> with safesummary.create_file_writer(logdir).as_default():
+    ...     [bool(safesummary.scalar("loss", x, step=0)) for x in (0.5, float("nan"))]
+    [True, False]
+    """
+
+    def prepare(context: Context) -> Summary:
+        value = coerce.scalar(context.call, coerce.scalar_shaped(context.call, data))
+        series = scalars(context.call.tag, context.options, description)
+        series = _series(context, series.metadata, "") if context.replica else series
+
+        def receive(sink: Sink, at: int, time: float, number: np.ndarray) -> bool:
+            return deliver(sink, Record(series, at, time, host.scalar_tally(float(number)), number))
+
+        point = functools.partial(Point.of_scalar, value, value)
+        portable = _portable(context, series, point)
+        return Summary(
+            lambda: [value],
+            receive,
+            portable,
+            lambda: not series.masked or tf.math.is_finite(value),
         )
 
-    return _log(name, "scalar_summary", step, prepare)
+    return log(name, "scalar_summary", step, prepare, data)
 
 
 @stands_in_for("v2.summary.image")
 def image(
-    name: str, data: Any, step: Any = None, max_outputs: Any = 3, description: str | None = None
-) -> Any:
-    """Writes the first images of a `[k, height, width, channels]` batch."""
+    name: str,
+    data: TensorLike,
+    step: Int | None = None,
+    max_outputs: Int = 3,
+    description: str | None = None,
+) -> Tensor:
+    """Writes the first images of a batch, and the fraction of it that is not finite.
 
-    def prepare(call: Call) -> _Measure:
-        images = coerce.numeric(call, data)
-        media.require_image(call, images, channels=(1, 2, 3, 4))
-        limit = coerce.count(call, "max_outputs", max_outputs, 0)
-        return _Measure(
-            _record.metadata("images", description),
-            lambda: reduce.tally(media.encode_images(images, limit), images),
-            "those pixels show no real colour",
+    Args:
+        name: the tag, under the current name scope.
+        data: of shape `[k, height, width, channels]`; floats run from 0 to 1.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        max_outputs: how many images to keep.
+        description: Markdown for TensorBoard.
+    """
+
+    def prepare(context: Context) -> Summary:
+        images = coerce.numeric(context.call, data)
+        media.require_image(context.call, images, channels=(1, 2, 3, 4))
+        limit = coerce.count(context.call, "max_outputs", max_outputs, 0)
+        series = _series(
+            context, metadata("images", description), "those pixels show no real colour"
         )
+        return _encoded(context, series, lambda: media.encode_images(images, limit), images)
 
-    return _log(name, "image_summary", step, prepare)
+    return log(name, "image_summary", step, prepare)
 
 
 @stands_in_for("v2.summary.audio")
 def audio(
     name: str,
-    data: Any,
-    sample_rate: Any,
-    step: Any = None,
-    max_outputs: Any = 3,
+    data: TensorLike,
+    sample_rate: Int,
+    step: Int | None = None,
+    max_outputs: Int = 3,
     encoding: str | None = None,
     description: str | None = None,
-) -> Any:
-    """Writes the first clips of a `[k, frames, channels]` batch."""
+) -> Tensor:
+    """Writes the first clips of a batch, and the fraction of it that is not finite.
 
-    def prepare(call: Call) -> _Measure:
+    Args:
+        name: the tag, under the current name scope.
+        data: of shape `[k, frames, channels]`, from -1 to 1.
+        sample_rate: in Hz.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        max_outputs: how many clips to keep.
+        encoding: "wav", which is the only one.
+        description: Markdown for TensorBoard.
+    """
+
+    def prepare(context: Context) -> Summary:
+        call = context.call
         call.require(encoding in (None, "wav"), Fault("encoding", "unknown encoding", "used WAV"))
         clips = coerce.numeric(call, data)
         media.require_audio(call, clips)
-        rate = coerce.count(call, "sample_rate", sample_rate, 1)
+        rate = tf.cast(tf.maximum(tf.round(coerce.sample_rate(call, sample_rate)), 1), tf.int32)
         limit = coerce.count(call, "max_outputs", max_outputs, 0)
-        return _Measure(
-            _record.metadata("audio", description, _WAV),
-            lambda: reduce.tally(media.encode_audio(clips, rate, limit), clips),
-            "those samples carry no real sound",
-        )
+        about = metadata("audio", description, _WAV)
+        series = _series(context, about, "those samples carry no real sound")
+        return _encoded(context, series, lambda: media.encode_audio(clips, rate, limit), clips)
 
-    return _log(name, "audio_summary", step, prepare)
+    return log(name, "audio_summary", step, prepare)
 
 
 @stands_in_for("v2.summary.text")
-def text(name: str, data: Any, step: Any = None, description: str | None = None) -> Any:
-    """Writes a string tensor."""
+def text(
+    name: str, data: TensorLike, step: Int | None = None, description: str | None = None
+) -> Tensor:
+    """Writes a string tensor.
 
-    def record(tag: str) -> Any:
-        with guard(tag):
-            return _write_unmeasured(
-                tag, step, coerce.text(data), _record.metadata("text", description)
-            )
-        return None
+    Args:
+        name: the tag, under the current name scope.
+        data: Markdown; a vector or a matrix shows as a table.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        description: Markdown for TensorBoard.
+    """
 
-    return _if_recording(name, "text_summary", record)
+    def prepare(context: Context) -> Summary:
+        about = metadata("text", description)
+        return _verbatim(context, context.call.tag, coerce.text(data), about)
+
+    return log(name, "text_summary", step, prepare)
 
 
 @stands_in_for("v2.summary.write")
 def write(
-    tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: str | None = None
-) -> Any:
-    """Writes any tensor, or the result of a callable, under exactly this tag."""
+    tag: TensorLike,
+    tensor: TensorLike,
+    step: Int | None = None,
+    metadata: Proto | bytes | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Writes any tensor as it is.
 
-    def record(_: str) -> Any:
-        value = tensor() if callable(tensor) else tensor
-        with guard(tag):
-            serialized = getattr(metadata, "SerializeToString", lambda: metadata)()
-            value = coerce.dense(value)
-            return _write_unmeasured(tag, step, value, b"" if metadata is None else serialized)
-        return None
+    Args:
+        tag: the exact tag, with no name scope before it.
+        tensor: the value, or a callable that gives it and runs only if it is recorded.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        metadata: a `SummaryMetadata`, serialized or not.
+        name: of the op in a graph.
+    """
+    value: list[TensorLike] = []
 
-    return _if_recording(name, "write_summary", record)
+    def prepare(context: Context) -> Summary:
+        about = getattr(
+            metadata, "SerializeToString", lambda: b"" if metadata is None else metadata
+        )
+        strings = (coerce.string(context.call, *x) for x in (("tag", tag), ("metadata", about())))
+        return _verbatim(context, next(strings), coerce.dense(value[0]), next(strings))
+
+    def compute() -> None:
+        value.append(tensor() if callable(tensor) else tensor)
+
+    return log(tag, "write_summary", step, prepare, compute=compute, scope=name)
 
 
 @stands_in_for("v2.summary.experimental.write_raw_pb")
-def write_raw_pb(tensor: Any, step: Any = None, name: str | None = None) -> Any:
-    """Writes serialized `Summary` protos."""
+def write_raw_pb(tensor: TensorLike, step: Int | None = None, name: str | None = None) -> Tensor:
+    """Writes serialized `Summary` protos, and counts the non-finite scalars in them.
 
-    def record(tag: str) -> Any:
-        with guard(tag):
-            protos, put = coerce.text(tensor), summaries.gen_summary_ops.write_raw_proto_summary
-            return _put_once(tag, step, lambda _: functools.partial(put, tensor=protos))
-        return None
+    Args:
+        tensor: one or more strings.
+        step: a whole number; by default, that of `as_default()` or `experimental.set_step()`.
+        name: of the op in a graph.
+    """
 
-    return _if_recording(name, "write_raw_pb", record)
+    def prepare(context: Context) -> Summary:
+        protos, chosen = coerce.text(tensor), context.options
+
+        def receive(sink: Sink, at: int, time: float, strings: np.ndarray) -> bool:
+            summary = hand_built.parse(b"".join(np.ravel(np.asarray(strings, object))))
+            sink.put(v1.Event(wall_time=time, step=at, summary=summary).SerializeToString())
+            hand_built.notice(sink, summary, at, chosen)
+            return True
+
+        def portable(at: Int) -> Tensor:
+            with tf.device("cpu:0"):
+                handle = summaries.handle(summaries.default_writer())
+                put = summaries.gen_summary_ops.write_raw_proto_summary
+                return after([put(handle, at, protos)], True)
+
+        return Summary(lambda: _outside_xla([protos]), receive, portable)
+
+    return log(name, "write_raw_pb", step, prepare, scope=name)
 
 
 @stands_in_for("v2.summary.experimental.set_step")
-def set_step(step: Any) -> None:
-    """Sets this thread's default step. It is judged when a summary uses it."""
+def set_step(step: Int | None) -> None:
+    """Sets this thread's default step.
+
+    Args:
+        step: a whole number or a variable. It is judged when a summary uses it.
+    """
     if options.current().strict:
         summaries.stock(summaries.summary_ops_v2.set_step)(step)
     summaries.state().step = step
 
 
 @stands_in_for("v2.summary.flush")
-def flush(writer: Any = None, name: str | None = None) -> Any:
-    """Sends what `writer`, or the default writer, holds to the disk."""
+def flush(writer: SummaryWriter | None = None, name: str | None = None) -> Op | None:
+    """Sends what a writer holds to the disk.
+
+    Args:
+        writer: by default, the default writer.
+        name: not used.
+    """
     with guard("flush", "writer", "carried on"):
         return summaries.stock(summaries.summary_ops_v2.flush)(writer, name)
     return None
+
+
+@stands_in_for("v2.summary.create_file_writer")
+def create_file_writer(
+    logdir: str | os.PathLike[str],
+    max_queue: Int | None = None,
+    flush_millis: Int | None = None,
+    filename_suffix: str | None = None,
+    name: str | None = None,
+    experimental_trackable: bool = False,
+    experimental_mesh: object = None,
+) -> SummaryWriter:
+    """Creates a writer that survives a full disk and a lost or unwritable directory.
+
+    Args:
+        logdir: the run's directory.
+        max_queue: it flushes when more records than this are waiting; 10 by default.
+        flush_millis: the longest time between flushes; a local file has them more often.
+        filename_suffix: of the event file; ".v2" by default.
+        name: of the op in a graph.
+        experimental_trackable: gives stock's writer, which can be saved with a model.
+        experimental_mesh: gives stock's writer for DTensor.
+    """
+    with guard(logdir, "writer", "nothing is logged there"):
+        if not isinstance(logdir, (str, bytes, os.PathLike)) and not tf.is_tensor(logdir):
+            raise Fault(
+                "writer", "the log directory is not a path", "nothing is logged there", dropped=1
+            )
+        logdir = os.fspath(logdir) if isinstance(logdir, os.PathLike) else logdir
+        # These writers are part of a graph, so Python cannot stand between it and the disk.
+        if experimental_trackable or experimental_mesh or _tf.in_session_graph():
+            stock = summaries.stock(summaries.summary_ops_v2.create_file_writer_v2)
+            mesh = [experimental_mesh] if experimental_mesh else []
+            settings = max_queue, flush_millis, filename_suffix, name, experimental_trackable
+            return stock(logdir, *settings, *mesh)
+        with tf.init_scope():
+            file = WriterFile(
+                os.fsdecode(_plain(logdir, None)),
+                os.fsdecode(_plain(filename_suffix, ".v2")),
+                int(_plain(max_queue, 10)),
+                float(_plain(flush_millis, 120_000)) / 1000,
+            )
+            return Writer(file)
+    return tf.summary.create_noop_writer()
 
 
 experimental = types.SimpleNamespace(
@@ -210,89 +350,65 @@ experimental = types.SimpleNamespace(
 )
 
 
-def _histogram_unpacker(buckets: Any) -> Callable[[np.ndarray], Any]:
-    return lambda row: reduce.unpack(reduce.Binned(row[0], row[1], row[2:]), buckets).value
+def _plain(value: TensorLike, default: object) -> TensorLike:
+    value = value.numpy() if tf.is_tensor(value) else value
+    return default if value is None else value
 
 
-def _if_recording(name: Any, kind: str, record: Callable[[str], Any]) -> Any:
-    """Runs `record(tag)` where stock would record. It returns None if it skips the summary."""
-    if summaries.state().writer is None:
-        return _skipped()
-    recording = summaries.recording()
-    if recording is False:
-        return _skipped()
-    tag = summaries.full_tag(coerce.name(name, kind))
-
-    def attempt() -> Any:
-        written = record(tag)
-        return written if _tf.is_tensor(written) else _tf.constant(bool(written), tf.bool)
-
-    if tf.executing_eagerly():
-        written = attempt()
-        _writer.count_write(summaries.state().writer)
-        flusher.stop_if_diverged()
-        return written
-    with tf.name_scope(kind), _tf.unobserved():
-        written = _tf.cond(recording, attempt, _skipped)
-    summaries.add_to_summary_ops(written)
-    return written
+def _series(context: Context, about: bytes, remedy: str, masked: bool = False) -> Series:
+    remedy = "only replica 0 is logged" if context.replica else remedy
+    return Series(context.call.tag, about, context.options, remedy, masked, context.replica)
 
 
-def _log(name: Any, kind: str, step: Any, prepare: Callable[[Call], _Measure]) -> Any:
-    def record(tag: str) -> Any:
-        with guard(tag), _tf.unobserved():
-            replica = _tf.replica_id()
-            if replica:  # strategies run replica n under a name scope of its own
-                tag = tags.on_replica(re.sub(r"(^|(?<=/))replica_\d+/", "", tag, count=1), replica)
-            call = _begin(tag)
-            at = coerce.step(call, step)
-            measure = prepare(call)
-            series = _record.Series(
-                summaries.state().writer, tag, measure.metadata, replica, measure.keeps_nonfinite
-            )
-            instead = "only replica 0 is logged" if replica else measure.instead
-            if not _tf.in_xla():
-                return call.checked(
-                    lambda: _record.write(call, series, at, measure.point(), instead), _skipped
-                )
-            if measure.packed is None or call.portable:
-                raise _cannot_leave_xla()
-            return mailbox.post(call, series, at, measure.packed(), measure.unpack, instead)
-        return None
-
-    return _if_recording(name, kind, record)
+def _portable(
+    context: Context, series: Series, point: Callable[[], Point]
+) -> Callable[[Int], Tensor]:
+    rest = series.metadata, metadata("scalars"), series.masked, series.remedy
+    return lambda at: writes.write_point(context.call, at, point(), *rest)
 
 
-def _write_unmeasured(tag: Any, step: Any, value: Any, metadata: Any) -> Any:
-    def prepare(call: Call) -> Callable[[Any, Any], Any]:
-        name, about = coerce.string(call, "tag", tag), coerce.string(call, "metadata", metadata)
-        return lambda handle, at: _record.write_tensor(handle, at, name, value, about)
+def _encoded(
+    context: Context, series: Series, encode: Callable[[], Tensor], values: Values
+) -> Summary:
+    """A summary whose payload is made by ops that must not see data that failed a check."""
 
-    return _put_once(tag, step, prepare)
+    def parts() -> list[Tensor]:
+        _outside_xla([])
+        return [
+            *_tf.only_if(context.call.passed(), lambda: [_serialize(encode())]),
+            Binning(values, 1),
+        ]
 
+    def receive(sink: Sink, at: int, time: float, payload: bytes, binned: np.ndarray) -> bool:
+        return deliver(sink, Record(series, at, time, host.tally(binned), payload))
 
-def _put_once(tag: Any, step: Any, prepare: Callable[[Call], Callable[[Any, Any], Any]]) -> Any:
-    """Runs `prepare(call)(handle, step)` on replica 0, for a value with nothing to count."""
-    if _tf.replica_id():
-        return None
-    if _tf.in_xla():
-        raise _cannot_leave_xla()
-    call = _begin(tag if isinstance(tag, str) else "write")
-    at, put = coerce.step(call, step), prepare(call)
-    handle = summaries.handle(summaries.state().writer)
-    with tf.device("cpu:0"):
-        return call.checked(lambda: _record.after([put(handle, at)], True), _skipped)
-
-
-def _begin(tag: str) -> Call:
-    return Call(
-        tag, not tf.executing_eagerly() and summaries.is_exportable(summaries.state().writer)
+    return Summary(
+        parts, receive, _portable(context, series, lambda: Point.of_values(encode(), values))
     )
 
 
-def _skipped() -> Any:
-    return _tf.constant(False, tf.bool)
+def _verbatim(context: Context, tag: TensorLike, value: Tensor, about: TensorLike) -> Summary:
+    chosen = context.options
+
+    def receive(sink: Sink, at: int, time: float, name: bytes, meta: bytes, payload: bytes) -> bool:
+        written = event(tf.compat.as_str(name), tf.compat.as_bytes(meta), payload, at, time)
+        sink.put(written)
+        hand_built.notice(sink, v1.Event.FromString(written).summary, at, chosen)
+        return True
+
+    return Summary(
+        lambda: [*_outside_xla([tag, about]), _serialize(value)],
+        receive,
+        lambda at: after([writes.write(at, tag, value, about)], True),
+    )
 
 
-def _cannot_leave_xla() -> Fault:
-    return Fault("xla", "this summary cannot leave XLA: log it outside the compiled function")
+def _serialize(tensor: Tensor) -> Tensor:
+    with tf.device("cpu:0"):
+        return tf.io.serialize_tensor(tensor)
+
+
+def _outside_xla(parts: list[Tensor]) -> list[Tensor]:
+    if _tf.in_xla():
+        raise cannot_leave_xla()
+    return parts

@@ -8,6 +8,7 @@ from typing import Any, Callable, TypeVar, cast
 
 from .. import _tf
 from . import ledger, options
+from .options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,24 +38,26 @@ class Fault(Exception):
         self.cause, self.detail, self.instead, self.error = cause, detail, instead, error
         self.dropped = int(instead == SKIPPED) if dropped is None else dropped
 
-    @property
-    def fatal(self) -> bool:
-        return self.error is not None and options.current().strict
+    def fatal(self, chosen: Options | None = None) -> bool:
+        return self.error is not None and (chosen or options.current()).strict
 
-    def message(self, subject: Any, where: str) -> Any:
-        """The warning, for a `str` or a string tensor."""
+    def message(self, subject: str, where: str, chosen: Options | None = None) -> str:
         place = f" ({where})" if where else ""
-        instead = "" if self.fatal else f"; {self.instead}"
-        return "'" + subject + f"'{place}: {self.detail}{instead}."
+        instead = "" if self.fatal(chosen) else f"; {self.instead}"
+        return f"'{subject}'{place}: {self.detail}{instead}."
 
 
-def report(subject: str, fault: Fault, where: str | None = None) -> None:
+def report(
+    subject: str, fault: Fault, where: str | None = None, chosen: Options | None = None
+) -> None:
     """Says and counts `fault`, at the user's current line unless `where` names another."""
-    if fault.error and fault.fatal:
-        raise fault.error("safesummary: " + fault.message(subject, where or "")) from None
+    if fault.error and fault.fatal(chosen):
+        message = "safesummary: " + fault.message(subject, where or "", chosen)
+        node_and_op = (None, None) if issubclass(fault.error, _tf.tf.errors.OpError) else ()
+        raise fault.error(*node_and_op, message) from None
     ledger.count_dropped(fault.cause, fault.dropped)
     if ledger.is_news(subject, fault.cause):
-        ledger.say(fault.message(subject, _tf.user_line() if where is None else where))
+        ledger.say(fault.message(subject, _tf.user_line() if where is None else where, chosen))
 
 
 def explain(error: BaseException) -> str:
@@ -70,22 +73,31 @@ class guard:
     """
 
     def __init__(
-        self, subject: Any, cause: str = "error", instead: str = SKIPPED, lenient: bool = False
+        self,
+        subject: object,
+        cause: str = "error",
+        instead: str = SKIPPED,
+        lenient: bool = False,
+        chosen: Options | None = None,
     ) -> None:
-        """`lenient` is for work that stock does not do, which only warns even if `strict`."""
+        """`lenient` is for work that stock does not do, which only warns even if `strict`.
+
+        `chosen` are the options that a graph was traced with.
+        """
+        self.chosen = chosen
         self.subject, self.cause, self.instead, self.lenient = subject, cause, instead, lenient
 
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         if not isinstance(error, Exception) or isinstance(error, ledger.Diverged):
             return False
         if not isinstance(error, Fault):
-            if options.current().strict and not self.lenient:
+            if (self.chosen or options.current()).strict and not self.lenient:
                 return False
             error = Fault(self.cause, explain(error), self.instead, error=None)
-        report(str(self.subject), error)
+        report(str(self.subject), error, chosen=self.chosen)
         return True
 
 

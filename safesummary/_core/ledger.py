@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import os
+import sys
 import threading
 import time
 from typing import Callable, NamedTuple, Sequence
@@ -86,6 +88,8 @@ class Run:
         """Oldest first."""
         self.finite: set[str] = set()
         """The tags that have had a finite record."""
+        self.warned = self.counted = 0
+        """Of the tags that went bad together: all, and the unnamed ones that a message counted."""
 
 
 class _State:
@@ -106,6 +110,7 @@ collectors: list[Callable[[], None]] = []
 """Each brings in what graphs have seen but Python has not yet been told."""
 
 _state = _State()
+_PROCESS = os.getpid()
 
 
 def status() -> Status:
@@ -218,8 +223,15 @@ def describe(nonfinite: dict[str, NonFinite]) -> str:
     return named + (f" and {rest} more" if rest else "")
 
 
+@atexit.register
 def say_digest() -> None:
     nonfinite, dropped = status()
+    idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
+    if idle and _may_train() and options.current().stop_after:
+        say(
+            "stop_after is set, but nothing was logged for it to judge. "
+            "Log the loss, as Keras' TensorBoard callback does, or add --watch."
+        )
     if nonfinite:
         say(
             f"this run logged non-finite values: {describe(nonfinite)}. "
@@ -228,6 +240,13 @@ def say_digest() -> None:
     if dropped:
         causes = ", ".join(f"{cause}: {count}" for cause, count in sorted(dropped.items()))
         say(f"this run dropped {sum(dropped.values())} of its summaries ({causes}).")
+
+
+def _may_train() -> bool:
+    """False in a program's workers and other children, which inherit its options."""
+    workers = sys.modules.get("multiprocessing")
+    is_worker = workers is not None and workers.current_process().name != "MainProcess"
+    return "tensorflow" in sys.modules and not is_worker and os.getpid() == _PROCESS
 
 
 def _add(first: Sequence[int], second: Sequence[int]) -> list[int]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 PREFIX = "nonfinite/"
 FRACTION = "fraction"
 KINDS = ("nan", "posinf", "neginf")
+LEAVES = (FRACTION, *KINDS)
 KIND_LABELS = ("NaN", "+Inf", "-Inf")
+
+# TensorBoard opens on the first group of tags, and "!" sorts before letters.
+OVERVIEW, ONSET = "!nonfinite/tags", "!nonfinite/onset"
 
 _COMPANION = re.compile(rf"{PREFIX}(.*)/({FRACTION}|{'|'.join(KINDS)})", re.DOTALL)
 
@@ -18,9 +22,8 @@ class Companion(NamedTuple):
     leaf: str
 
 
-def companion(tag: Any, leaf: str) -> Any:
-    """`nonfinite/<tag>/<leaf>`, for a `str` or a string tensor."""
-    return PREFIX + tag + ("/" + leaf)
+def companion(tag: str, leaf: str) -> str:
+    return f"{PREFIX}{tag}/{leaf}"
 
 
 def on_replica(tag: str, replica: int) -> str:

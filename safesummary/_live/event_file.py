@@ -4,151 +4,170 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 import os
 import socket
-import struct
-import threading
 import time
-from typing import Any, Iterator
+from typing import Any
 
-from .._core import ledger, options
+from .. import _tf
+from .._core import ledger, options, tags
 from .._core.guard import Fault, explain, report
-from .._tf import tf, v1
-from . import flusher
+from .._tf import records, tf, v1
+from .sink import Sink
 
 BACKLOG_BYTES = 16 << 20
 """While the disk refuses writes, the oldest events are dropped beyond this."""
 
-DISK_ERRORS = (tf.errors.OpError, OSError)
-
-_HEADER, _FOOTER = 12, 4  # a record is: length, checksum of the length, data, checksum
-_serial = itertools.count(1)
+_DISK_ERRORS = (tf.errors.OpError, OSError)
+_RESUMES = "training goes on, and logging resumes in a new file when the fault clears"
 
 
-def is_local(path: str) -> bool:
-    return "://" not in path
+class EventFile(Sink):
+    """Only whole flushes reach the file, so a fault costs nothing that the backlog can hold."""
 
-
-def flush_period(logdir: str, max_queue: int, seconds: float) -> float:
-    """Flushing a remote file uploads it, so there only the program's own setting counts."""
-    return min(seconds, max(max_queue, 1) * 0.1) if is_local(logdir) else seconds
-
-
-def split_records(data: bytes) -> Iterator[bytes]:
-    """The whole records at the start of `data`."""
-    start = 0
-    while start + _HEADER <= len(data):
-        end = start + _HEADER + struct.unpack_from("<Q", data, start)[0]
-        if end + _FOOTER > len(data):
-            return
-        yield data[start + _HEADER : end]
-        start = end + _FOOTER
-
-
-def mend(path: str, intact: int) -> int:
-    """Cuts a torn record off a local file; returns how many whole ones follow byte `intact`."""
-    records: list[bytes] = []
-    with contextlib.suppress(OSError), open(path, "r+b") as file:
-        file.seek(intact)
-        records += split_records(file.read())
-        file.truncate(intact + sum(_HEADER + len(record) + _FOOTER for record in records))
-    return len(records)
-
-
-def disk_fault(error: Exception, dropped: int = 0) -> Fault:
-    if options.current().strict:
-        raise error
-    instead = "training goes on, and logging resumes in a new file when the fault clears"
-    return Fault("writer", f"cannot write events ({explain(error)})", instead, OSError, dropped)
-
-
-class EventFile(flusher.Flushed):
-    """Takes serialized events. The file is created by the first flush that has any."""
-
-    def __init__(self, logdir: str, suffix: str, period: float, where: str) -> None:
-        self.logdir, self._suffix, self._where = logdir, suffix, where
-        self._lock = threading.RLock()
+    def __init__(self, logdir: str, suffix: str, max_queue: int, seconds: float) -> None:
+        self._local = "://" not in logdir
+        # Flushing a remote file uploads it, so there only the program's own setting counts.
+        period = min(seconds, max(max_queue, 1) * 0.1) if self._local else seconds
+        super().__init__(os.path.abspath(logdir) if self._local else logdir, period)
+        self._suffix, self._max_queue, self._where = suffix, max_queue, _tf.user_line()
+        self._strict = options.current().strict
         self._backlog: collections.deque[bytes] = collections.deque()
-        self._backlog_bytes = 0
+        self._backlog_bytes = self._queued = self._written = self._files = 0
         self._file: Any = None
-        self._path, self._intact = "", 0
-        self._failing = False
-        super().__init__(period)
+        self._path, self._directory = "", self.run
+        self._intact: os.stat_result | None = None
+        self._failing = self._flushing = False
+        self.flush(create=True)
 
-    def append(self, event: bytes) -> None:
-        with self._lock:
+    def put(self, event: bytes) -> None:
+        with ledger.lock:
             self._backlog.append(event)
             self._backlog_bytes += len(event)
+            self._queued += _is_users(event)
             if self._backlog_bytes > BACKLOG_BYTES and not self._failing:
                 self.flush()
             while self._backlog_bytes > BACKLOG_BYTES:
-                self._forget(1)
-                ledger.count_dropped("writer")
+                ledger.count_dropped("writer", self._forget(1))
+
+    def flush_if_full(self) -> None:
+        if self._queued > self._max_queue:
+            self.flush()
 
     def flush(self, create: bool = False) -> None:
-        with self._lock:
-            if not self._backlog and not create:
+        with ledger.lock:
+            # The garbage collector may close a writer in the middle of its flush.
+            if self._flushing or not (self._backlog or create):
                 return
+            self._queued, self._flushing = 0, True
             try:
-                if (
-                    self._file is not None
-                    and is_local(self._path)
-                    and not os.path.exists(self._path)
-                ):
-                    self._close_file()
-                    error = FileNotFoundError("the event file was deleted")
-                    report(self.logdir, disk_fault(error), self._where)
-                if self._file is None:
-                    self._open()
-                for event in self._backlog:
-                    self._file.write(event)
-                self._file.flush()
-                self._intact = os.path.getsize(self._path) if is_local(self._path) else 0
-            except DISK_ERRORS as error:
-                self._abandon_file()
-                self._failing = True
-                report(self.logdir, disk_fault(error), self._where)
-            else:
-                self._failing = False
-                self._forget(len(self._backlog))
+                lost = self._lost_file()
+                error = self._write() or lost
+            finally:
+                self._flushing = False
+        if error and self._strict:
+            raise error
+        if error:
+            fault = Fault("writer", f"cannot write events ({explain(error)})", _RESUMES, None)
+            report(self.run, fault, self._where)
 
-    def finish(self) -> None:
-        with self._lock:
-            self.flush()
-            self._close_file()
-            ledger.count_dropped("writer", len(self._backlog))
-            self._forget(len(self._backlog))
+    def close(self) -> None:
+        with ledger.lock:
+            self.closed = True
+            try:
+                self.flush()
+            finally:
+                if not self._flushing:
+                    self._close_file()
+                    ledger.count_dropped("writer", self._forget(len(self._backlog)))
+
+    def disown(self) -> None:
+        """A forked child must not write its parent's events again."""
+        self._forget(len(self._backlog))
+
+    def _write(self) -> Exception | None:
+        try:
+            if self._file is None:
+                self._open()
+            for event in self._backlog:
+                self._file.write(event)
+            self._file.flush()
+            self._intact = os.stat(self._path) if self._local else None
+        except _DISK_ERRORS as error:
+            self._abandon_file()
+            self._failing = True
+            return error
+        self._failing = False
+        self._written += self._forget(len(self._backlog))
+        return None
 
     def _open(self) -> None:
         # TensorBoard reads files in the order of their names, and "p" sorts after the digit
-        # that a native writer of this process has in the same place.
+        # that a stock writer of this process has in the same place.
+        self._files += 1
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
-        self._path = os.path.join(self.logdir, f"{name}.p{next(_serial):06d}{self._suffix}")
-        self._intact = 0
-        tf.io.gfile.makedirs(self.logdir)
+        name += f".p{self.number:06d}.{self._files:04d}{self._suffix}"
+        self._path, self._written = os.path.join(self._directory, name), 0
+        tf.io.gfile.makedirs(self._directory)
         self._file = tf.io.TFRecordWriter(self._path)
         version = v1.Event(wall_time=time.time(), file_version="brain.Event:2")
         self._file.write(version.SerializeToString())
 
+    def _lost_file(self) -> Exception | None:
+        """Follows a file that was moved, and leaves one that was deleted or replaced."""
+        if self._intact is None or _is_at(self._path, self._intact):
+            return None
+        moved = _open_file_path(self._intact)
+        if moved:
+            self._path = moved
+            self._directory = os.path.dirname(moved) if "tfevents" in moved else self._directory
+            return None
+        survivors = sum(map(_is_users, records.read_whole(self._path))) - 1
+        ledger.count_dropped("writer", max(self._written - max(survivors, 0), 0))
+        self._close_file()
+        return FileNotFoundError("the event file was deleted or replaced")
+
     def _close_file(self) -> None:
-        file, self._file = self._file, None
+        file, self._file, self._intact = self._file, None, None
         if file is not None:
-            with contextlib.suppress(*DISK_ERRORS):
+            with contextlib.suppress(*_DISK_ERRORS):
                 file.close()
 
     def _abandon_file(self) -> None:
-        """Keeps what reached the file before the fault, and the rest for the next file."""
-        if self._file is None:
-            return
+        """Cuts the failed flush off the file: a torn record would hide all that follows."""
+        opened, intact = self._file is not None, self._intact
         self._close_file()
-        is_new = self._intact == 0
-        landed = max(mend(self._path, self._intact) - is_new, 0)
-        self._forget(min(landed, len(self._backlog)))
-        if is_new and not landed:
+        if opened and self._local:
             with contextlib.suppress(OSError):
-                os.remove(self._path)
+                os.truncate(self._path, intact.st_size) if intact else os.remove(self._path)
 
-    def _forget(self, count: int) -> None:
-        for _ in range(count):
-            self._backlog_bytes -= len(self._backlog.popleft())
+    def _forget(self, count: int) -> int:
+        """Takes the oldest events off the backlog, and returns how many were the user's."""
+        events = [self._backlog.popleft() for _ in range(count)]
+        self._backlog_bytes -= sum(map(len, events))
+        return sum(map(_is_users, events))
+
+
+def _is_users(event: bytes) -> bool:
+    """Whether this is no companion. An event's first tag starts within its first 36 bytes."""
+    return _COMPANION not in event[:48]
+
+
+_COMPANION = tags.PREFIX.encode()
+
+
+def _is_at(path: str, file: os.stat_result) -> bool:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return False
+    return os.path.samestat(found, file) and found.st_nlink > 0
+
+
+def _open_file_path(file: os.stat_result) -> str | None:
+    """Where a file that this process holds open now is, if it still has a name of its own."""
+    for descriptor in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        path = os.path.realpath(f"/dev/fd/{descriptor}")
+        if _is_at(path, file) and not os.path.basename(path).startswith(".nfs"):
+            return path
+    return None

@@ -3,117 +3,105 @@
 from __future__ import annotations
 
 import atexit
-import collections
+import contextlib
 import os
 import threading
 import time
 import weakref
-from typing import Any, Callable
 
-from .._core import ledger, options
+from .._core import ledger
 from .._core.guard import guard
-from .._tf import eagerly, summaries
+from . import ring
+from .deliver import settle
+from .event_file import EventFile
+from .sink import Sink, everyone, sinks
 
 _TICK_SECONDS = 0.1
 
-_targets: list[weakref.ref[Flushed]] = []
-_orphans: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
-_lock: threading.RLock
-_finishing: threading.Lock
-_exiting: threading.Event
-_timer: threading.Thread
+
+class _Timer(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="safesummary", daemon=True)
+        self.stopped = threading.Event()
+
+    def run(self) -> None:
+        while not self.stopped.wait(_TICK_SECONDS):
+            self._flush_what_is_due()
+
+    def _flush_what_is_due(self) -> None:
+        due = [sink for sink in everyone() if time.monotonic() >= sink.due]
+        # Only `strict` lets an error out, and the program's own next flush will meet it again.
+        with contextlib.suppress(Exception), guard("flush"):
+            if due:
+                ring.drain()
+            for sink in due:
+                sink.due = time.monotonic() + sink.period
+                settle(sink)
+                if isinstance(sink, EventFile):  # a stock writer keeps its own time
+                    sink.flush()
 
 
-class Flushed:
-    """Something that is flushed every `period` seconds for as long as it is alive."""
-
-    def __init__(self, period: float) -> None:
-        self.period, self.due = period, time.monotonic() + period
-        with _lock:
-            _targets.append(weakref.ref(self))
-            if _timer.ident is None:
-                _timer.start()
-
-    def flush(self) -> None:
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        """The last flush. What cannot be written now is counted as dropped."""
-        self.flush()
+_timer = _Timer()
 
 
-def when_collected(owner: object, action: Callable[[], None]) -> None:
-    """Runs `action` soon after `owner` is gone, but not from the garbage collector.
-
-    That may interrupt any code, such as code that holds a lock or is building a graph.
-    """
-    weakref.finalize(owner, _orphans.append, (os.getpid(), action)).atexit = False
+def start_timer() -> None:
+    with ledger.lock:
+        if _timer.ident is None:
+            _timer.start()
 
 
-def finish_orphans() -> None:
-    with _finishing:
-        while _orphans:
-            process, action = _orphans.popleft()
-            if process == os.getpid():
-                with guard("flush"), eagerly():
-                    action()
+def adopt(owner: object, file: EventFile) -> None:
+    """Flushes `file` on the timer, and closes it as soon as `owner` is gone."""
+    weakref.finalize(owner, _close_quietly, file).atexit = False
+    start_timer()
+
+
+def flush(sink: Sink, drain: bool = True) -> None:
+    if drain:
+        ring.drain()
+    settle(sink)
+    sink.flush()
+
+
+def close(sink: Sink) -> None:
+    ring.drain()
+    settle(sink, last=True)
+    sink.close()
 
 
 def stop_if_diverged() -> None:
+    """Raises `Diverged`, with the logs flushed, if a streak has ended the run."""
     if ledger.must_stop():
-        ledger.status()  # brings in what XLA steps have recorded
-        for target in _alive():
-            target.flush()
-        writer = summaries.default_writer()
-        if writer is not None:
-            with guard("flush", "writer"), eagerly():
-                writer.flush()
+        for sink in sinks():
+            settle(sink, last=True)
+            flush(sink)
         ledger.stop()
 
 
-def _alive() -> list[Any]:
-    with _lock:
-        alive = [target for target in (ref() for ref in _targets) if target is not None]
-        _targets[:] = map(weakref.ref, alive)
-    return alive
-
-
-def _flush_what_is_due() -> None:
-    for target in _alive():
-        if time.monotonic() >= target.due:
-            target.due = time.monotonic() + target.period
-            with guard("flush"):
-                target.flush()
-
-
-def _run() -> None:
-    while not _exiting.wait(_TICK_SECONDS):
-        # Errors belong to the program's own thread if they are to be raised.
-        if not options.current().strict:
-            _flush_what_is_due()
-            finish_orphans()
+def _close_quietly(sink: Sink) -> None:
+    with guard(sink.run, "writer", "carried on", lenient=True):
+        close(sink)
 
 
 @atexit.register
 def _at_exit() -> None:
-    _exiting.set()
+    _timer.stopped.set()
     if _timer.is_alive():
         _timer.join()
-    ledger.status()
-    for target in _alive():
-        target.finish()
-    finish_orphans()
-    ledger.say_digest()
+    for sink in everyone():
+        if isinstance(sink, EventFile) or not sink.closed:
+            _close_quietly(sink)
 
 
-def _start_afresh() -> None:
-    """A forked child has no timer, and must not write its parent's summaries again."""
-    global _lock, _finishing, _exiting, _timer
-    _lock, _finishing, _exiting = threading.RLock(), threading.Lock(), threading.Event()
-    _timer = threading.Thread(target=_run, name="safesummary", daemon=True)
-    _targets.clear()
+def _in_forked_child() -> None:
+    global _timer
+    _timer = _Timer()
+    ring.forget()
+    for sink in everyone():
+        sink.withheld, sink.overview = {}, None
+        if isinstance(sink, EventFile):
+            sink.disown()
 
 
-_start_afresh()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,29 +1,44 @@
-"""Writes a TF2 summary and the `nonfinite/...` scalars beside it."""
+"""A finished measurement, and its form as an event."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, Union
 
 import numpy as np
 
-from .. import _tf
-from .._core import options, tags
-from .._measure import reduce
-from .._measure.reduce import Point
-from .._tf import summaries, tf, v1
-from .call import Call
+from .._core.ledger import Tally
+from .._core.options import Options
+from .._tf import tf, v1
+from .._tf.types import Proto
+
+Payload = Union[np.ndarray, np.generic, bytes]
+"""Numbers, or a serialized `TensorProto`."""
 
 
 class Series(NamedTuple):
-    """Where one call's points go."""
+    """What is known of a summary when it is called or traced."""
 
-    writer: Any
     tag: str
     metadata: bytes
+    options: Options
+    remedy: str = "logged it anyway"
+    """What becomes of its non-finite values, for the warning."""
+    masked: bool = False
+    """Whether its payload is left out if nothing in it is finite."""
     replica: int = 0
-    keeps_nonfinite: bool = False
-    """Whether the value is written even if nothing in it is finite."""
+    shows_last: bool = False
+    """Whether a masked payload is written after all once the series stays non-finite."""
+
+
+class Record(NamedTuple):
+    series: Series
+    step: int | None
+    time: float
+    tally: Tally | None
+    """None for a summary that holds no numbers."""
+    payload: Payload | None
+    """None if the program has written the summary itself."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -34,60 +49,26 @@ def metadata(plugin: str, description: str | None = None, content: bytes = b"") 
     return message.SerializeToString()
 
 
-def write(call: Call, series: Series, step: Any, point: Point, instead: str) -> Any:
-    """Returns whether the point's own value was written."""
-    put = functools.partial(write_tensor, summaries.handle(series.writer), step)
-    bad = reduce.total(point.nonfinite)
-    first_replica = series.replica == 0
-
-    def put_value() -> Any:
-        return after([put(series.tag, point.value, series.metadata)], True)
-
-    def put_companion(leaf: str, value: Any) -> Any:
-        return put(tags.companion(call.tag, leaf), value, metadata("scalars"))
-
-    def clean() -> Any:
-        ops = call.clean()
-        if first_replica:
-            ops.append(put_value())
-            if options.current().fraction == "always":
-                ops.append(put_companion(tags.FRACTION, _tf.constant(0.0, tf.float32)))
-        return after(ops, first_replica)
-
-    def dirty() -> Any:
-        fraction, *counts = companions(point)
-        wanted = first_replica and (series.keeps_nonfinite or bad < point.size)
-        written = _tf.cond(wanted, put_value, lambda: after([], False))
-        ops = [put_companion(tags.FRACTION, fraction)]
-        if first_replica:
-            ops += map(put_companion, tags.KINDS, counts)
-        with tf.control_dependencies(None if tf.executing_eagerly() else [written, *ops]):
-            return after(call.nonfinite(step, point, instead), written)
-
-    return _tf.cond(bad > 0, dirty, clean)
+def event(tag: str, about: bytes, payload: Payload, step: int | None, time: float) -> bytes:
+    """The event that stock's writer makes. Call it under `ledger.lock`: it reuses its protos."""
+    if isinstance(payload, bytes):
+        message, tensor = _template.__wrapped__(tag, about, None, ())
+        tensor.ParseFromString(payload)
+    else:
+        message, tensor = _template(tag, about, payload.dtype, payload.shape)
+        if payload.size:
+            tensor.tensor_content = payload.tobytes()
+    message.wall_time, message.step = time, step or 0
+    return message.SerializeToString()
 
 
-def write_tensor(handle: Any, step: Any, tag: Any, value: Any, metadata: Any) -> Any:
-    with tf.device("cpu:0"):
-        step = _tf.constant(step, tf.int64) if type(step) is int else step
-        tag = _tf.constant(tag, tf.string) if type(tag) is str else tag
-        metadata = _tf.constant(metadata, tf.string) if type(metadata) is bytes else metadata
-        value = value if _tf.is_tensor(value) else tf.constant(value)
-        return summaries.gen_summary_ops.write_summary(handle, step, value, tag, metadata)
-
-
-def companions(point: Point) -> list[Any]:
-    """The non-finite fraction and the three counts, as float32 scalars."""
-    if not _tf.is_tensor(point.nonfinite):
-        return list(np.array([point.nonfinite.sum() / point.size, *point.nonfinite], np.float32))
-    counts = tf.cast(point.nonfinite, tf.float64)
-    fraction = tf.reduce_sum(counts, keepdims=True) / tf.cast(point.size, tf.float64)
-    return tf.unstack(tf.cast(tf.concat([fraction, counts], 0), tf.float32), 4)
-
-
-def after(ops: list[Any], result: Any) -> Any:
-    """`result`, which in a graph is a tensor that waits for `ops`."""
-    if tf.executing_eagerly():
-        return result
-    with tf.control_dependencies(ops):
-        return tf.identity(result) if _tf.is_tensor(result) else tf.constant(result)
+@functools.lru_cache(maxsize=8192)
+def _template(tag: str, about: bytes, dtype: object, shape: tuple[int, ...]) -> tuple[Proto, Proto]:
+    message = v1.Event()
+    value = message.summary.value.add(tag=tag)
+    if about:
+        value.metadata.MergeFromString(about)
+    value.tensor.tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
+    if dtype is not None:
+        value.tensor.dtype = tf.as_dtype(dtype).as_datatype_enum
+    return message, value.tensor

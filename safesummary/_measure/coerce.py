@@ -5,17 +5,17 @@ What can be judged while tracing is judged then. The rest becomes a check on the
 
 from __future__ import annotations
 
+import contextlib
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Iterable, Iterator
 
 import numpy as np
 
 from .. import _tf
 from .._core.guard import Fault, explain, report
-from .._tf import summaries, tf
-
-if TYPE_CHECKING:
-    from .._live.call import Call
+from .._tf import devices, summaries, tf
+from .._tf.types import Bool, DType, Int, String, Tensor, TensorLike, Values
+from .checks import Checks
 
 DEFAULT_BUCKETS = 30
 MAX_BUCKETS = 100_000
@@ -26,7 +26,7 @@ _PLAIN = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
 _SET_A_STEP = "pass step=<integer>, or call tf.summary.experimental.set_step(<integer>)"
 
 
-def name(value: Any, default: str) -> str:
+def name(value: object, default: str) -> str:
     if isinstance(value, str) or value is None:
         text = value or default
     else:
@@ -35,7 +35,7 @@ def name(value: Any, default: str) -> str:
     return text
 
 
-def numeric(call: Call, data: Any) -> Any:
+def numeric(call: Checks, data: TensorLike) -> Values:
     """All the numbers in `data`, as one dense tensor of real numbers or bools.
 
     A dense tensor of a common dtype comes back as it is, with no op added to the graph.
@@ -69,7 +69,7 @@ def numeric(call: Call, data: Any) -> Any:
     raise Fault("data", f"got {dtype.name} data, not numbers", error=TypeError)
 
 
-def scalar_shaped(call: Call, data: Any) -> Any:
+def scalar_shaped(call: Checks, data: TensorLike) -> Values:
     """`numeric`, for a summary of one number."""
     tensor = numeric(call, data)
     if tensor.shape.rank and tensor.shape.num_elements() == 1:
@@ -77,7 +77,7 @@ def scalar_shaped(call: Call, data: Any) -> Any:
     return tensor
 
 
-def scalar(call: Call, tensor: Any) -> Any:
+def scalar(call: Checks, tensor: Tensor) -> Tensor:
     """The one value of a numeric tensor, as it would be stored."""
     if tensor.dtype is tf.float32 and tensor.shape.rank == 0:
         return tensor
@@ -85,17 +85,18 @@ def scalar(call: Call, tensor: Any) -> Any:
     shape = f" (its shape is {tensor.shape})" if single is False else ""
     advice = "reduce it first, or log a histogram"
     call.require(single, Fault("data", f"a scalar needs exactly one value{shape}: {advice}"))
-    return tf.cast(value, tf.float32)
+    with devices.beside(tensor):
+        return tf.cast(value, tf.float32)
 
 
-def text(data: Any) -> Any:
+def text(data: TensorLike) -> Tensor:
     tensor = dense(data)
     if tensor.dtype.base_dtype != tf.string:
         raise Fault("data", f"got {tensor.dtype.name} data, not strings", error=TypeError)
     return tensor
 
 
-def string(call: Call, argument: str, value: Any) -> Any:
+def string(call: Checks, argument: str, value: TensorLike) -> String:
     """One string. The op that writes summaries aborts the process if it is given several."""
     if isinstance(value, (str, bytes)):
         return value
@@ -104,7 +105,7 @@ def string(call: Call, argument: str, value: Any) -> Any:
     return first
 
 
-def step(call: Call, value: Any) -> Any:
+def step(call: Checks, value: TensorLike) -> Int:
     """The step as an int or an int64 scalar; the default step if `value` is None."""
     value = summaries.state().step if value is None else value
     if type(value) is int and abs(value) <= INT64_MAX:
@@ -120,7 +121,7 @@ def step(call: Call, value: Any) -> Any:
     return number
 
 
-def buckets(call: Call, value: Any) -> Any:
+def buckets(call: Checks, value: TensorLike) -> Int:
     if value is None:
         return DEFAULT_BUCKETS
     usable, number, dtype = _integer(value, -INT32_MAX, MAX_BUCKETS)
@@ -134,23 +135,25 @@ def buckets(call: Call, value: Any) -> Any:
     return max(number, 0) if usable else DEFAULT_BUCKETS
 
 
-def count(call: Call, argument: str, value: Any, least: int) -> Any:
+def count(call: Checks, argument: str, value: TensorLike, least: int) -> Int:
     """A whole-numbered argument such as `max_outputs`."""
     usable, number, _ = _integer(value, least, INT32_MAX)
     call.require(usable, Fault(argument, f"{argument} is not a whole number of at least {least}"))
     return tf.cast(number, tf.int32) if tf.is_tensor(number) else number
 
 
-def sample_rate(call: Call, tensor: Any) -> Any:
-    """The v1 API's rate, which may have a fraction."""
-    fault = Fault("sample_rate", "sample_rate is not one number of at least 1")
+def sample_rate(call: Checks, value: TensorLike) -> Tensor:
+    """A positive float64 scalar."""
+    fault, tensor = Fault("sample_rate", "sample_rate is not one positive number"), dense(value)
     call.require(_is_real(tensor.dtype), fault)
-    single, rate = _only_element(tf.cast(tensor, tf.float32))
-    call.require(single & (rate >= 1) & (rate < INT32_MAX), fault)
+    single, rate = _only_element(tf.cast(tensor, tf.float64))
+    known = tf.get_static_value(tensor) if single is True else None
+    judged = rate if known is None else np.asarray(known).item()
+    call.require(single & (judged > 0) & (judged < INT32_MAX), fault)
     return rate
 
 
-def dense(data: Any, **hints: Any) -> Any:
+def dense(data: TensorLike, **hints: object) -> Tensor:
     if data is None:
         raise Fault("data", "got None (a gradient of an unused variable?)")
     if isinstance(data, (list, tuple)) and any(
@@ -158,18 +161,20 @@ def dense(data: Any, **hints: Any) -> Any:
         for item in _leaves(data)
     ):
         raise Fault("data", "got a list with sparse or distributed items")
+    plain = devices.has_gpu() and not any(map(tf.is_tensor, _leaves([data])))
     try:
-        return tf.convert_to_tensor(data, **hints)
+        with tf.device(devices.HOST) if plain else contextlib.nullcontext():
+            return tf.convert_to_tensor(data, **hints)
     except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
         detail = f"got a {type(data).__name__} that is no tensor ({explain(error)})"
         raise Fault("data", detail) from error
 
 
-def _is_real(dtype: Any) -> bool:
+def _is_real(dtype: DType) -> bool:
     return dtype.is_integer or dtype.is_floating
 
 
-def _leaves(items: Any) -> Any:
+def _leaves(items: Iterable[object]) -> Iterator[object]:
     for item in items:
         if isinstance(item, (list, tuple)):
             yield from _leaves(item)
@@ -177,7 +182,7 @@ def _leaves(items: Any) -> Any:
             yield item
 
 
-def _concatenate(call: Call, items: Any) -> Any:
+def _concatenate(call: Checks, items: Iterable[TensorLike]) -> Values:
     """The numbers of all `items` in one vector. A None, as in a list of gradients, has none."""
     parts = [tf.reshape(numeric(call, item), [-1]) for item in items if item is not None]
     if not parts:
@@ -186,7 +191,7 @@ def _concatenate(call: Call, items: Any) -> Any:
     return tf.concat([tf.cast(part, dtype) for part in parts], 0)
 
 
-def _magnitudes(tensor: Any) -> Any:
+def _magnitudes(tensor: Tensor) -> Tensor:
     real, imaginary = tf.math.real(tensor), tf.math.imag(tensor)
     finite = tf.math.is_finite(real) & tf.math.is_finite(imaginary)
     # The magnitude of finite parts can overflow, and that of (Inf, NaN) hides the NaN.
@@ -194,7 +199,7 @@ def _magnitudes(tensor: Any) -> Any:
     return tf.where(finite, bounded, tf.abs(real) + tf.abs(imaginary))
 
 
-def _only_element(tensor: Any) -> tuple[Any, Any]:
+def _only_element(tensor: Tensor) -> tuple[Bool, Tensor]:
     """Whether `tensor` has exactly one element, and that element or else a stand-in."""
     shape = tensor.shape
     if shape.rank == 0:
@@ -209,10 +214,10 @@ def _only_element(tensor: Any) -> tuple[Any, Any]:
     )[0]
 
 
-def _integer(value: Any, least: int, most: int) -> tuple[Any, Any, Any]:
+def _integer(value: TensorLike, least: int, most: int) -> tuple[Bool, Int, DType]:
     """Whether `value` is one whole number in the range, that number, and the dtype it came in."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number: Any = value
+        number: Int = value
         usable = bool(least <= number <= most and number == int(number))
         dtype = tf.int64 if isinstance(value, numbers.Integral) else tf.float64
         return usable, int(number) if usable else least, dtype

@@ -1,48 +1,71 @@
-"""The reduction in NumPy, for small tensors on the host, where a TensorFlow call costs more."""
+"""The reduction in NumPy, for small tensors on the host, where a TensorFlow op costs more."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-_SMALLEST_BOUND = 1e-15
-_LARGEST_BOUND = 1e300
+from .._core.ledger import Tally
+
+_LOW_BOUND = 1e-15
+"""With both bounds above this, or zero, no denormal can change its bucket."""
 
 
-def bin_values(values: np.ndarray, buckets: int) -> tuple[float, float, np.ndarray] | None:
-    """The finite range, and counts for the buckets, NaN, +Inf and -Inf.
-
-    None where the answer could differ from TensorFlow's, which flushes denormals to zero.
-    """
+def binned(rows: np.ndarray, buckets: int) -> np.ndarray:
+    """`reduce.binned` for each row of a matrix."""
+    result = np.zeros((len(rows), 2 + buckets + 3))
+    if not rows.size:
+        return result
     with np.errstate(all="ignore"):
-        finite = values.astype(np.float64).ravel()
-        counts = np.zeros(buckets + 3, np.int64)
-        mask = np.isfinite(finite)
-        if not mask.all():
-            rest, finite = finite[~mask], finite[mask]
-            counts[buckets:] = np.isnan(rest).sum(), (rest > 0).sum(), (rest < 0).sum()
-        if not finite.size:
-            return 0.0, 0.0, counts
-        low, high = float(finite.min()), float(finite.max())
-        if any(b and not _SMALLEST_BOUND < abs(b) < _LARGEST_BOUND for b in (low, high)):
-            return None
-        if low == high:
-            counts[buckets - 1] = finite.size
-        else:
-            finite -= low
-            finite /= (high - low) / buckets
-            found = np.bincount(finite.astype(np.intp), minlength=buckets)
-            counts[:buckets] = found[:buckets]
-            counts[buckets - 1] += found[buckets:].sum()
-        return low, high, counts
+        values = rows.astype(np.float64)
+        low, high = values.min(1), values.max(1)
+        clean = np.isfinite(low + high).all()
+        if not clean:
+            bad = ~np.isfinite(values)
+            kinds = buckets + (values[bad] > 0) + 2 * (values[bad] < 0)
+            low, high = np.where(bad, np.inf, values).min(1), np.where(bad, -np.inf, values).max(1)
+            low[low > high] = high[low > high] = 0
+        if any(0 < abs(bound) < _LOW_BOUND for bound in low.tolist() + high.tolist()):
+            # TensorFlow flushes denormals to zero.
+            tiny = np.finfo(np.float64 if rows.itemsize == 8 else np.float32).tiny
+            for array in (values, low, high):
+                array[abs(array) < tiny] = 0
+        result[:, 0], result[:, 1] = low, high
+        if not np.isfinite(high - low).all():
+            scale = np.where(np.isfinite(high - low), 1, 0.25)
+            values, low, high = values * scale[:, None], low * scale, high * scale
+        width = (high - low) / buckets
+        width[width < np.finfo(np.float64).tiny] = 0
+        values -= low[:, None]
+        values /= width[:, None]
+        slots = np.fmin(values, buckets - 1, out=values).astype(np.intp)  # 0/0 is the last too
+    if not clean:
+        slots[bad] = kinds
+    if len(rows) > 1:
+        slots += np.arange(len(rows))[:, None] * (buckets + 3)
+    result[:, 2:] = np.bincount(slots.ravel(), minlength=result[:, 2:].size).reshape(len(rows), -1)
+    return result
 
 
-def bucket_table(low: float, high: float, counts: np.ndarray) -> np.ndarray:
-    """Rows of left edge, right edge and count."""
-    scale = 1.0 if np.isfinite(float(high) - float(low)) else 0.25
-    width = (high * scale - low * scale) / len(counts)
-    with np.errstate(all="ignore"):
-        inner = (low * scale + width * np.arange(1, len(counts))) / scale
-    table = np.empty((len(counts), 3))
-    table[0, 0], table[1:, 0], table[:-1, 1], table[-1, 1] = low, inner, inner, high
-    table[:, 2] = counts
-    return table
+def tally(binned: np.ndarray) -> Tally:
+    counts = binned[2:].tolist()
+    return Tally(int(sum(counts)), *map(int, counts[-3:]))
+
+
+def scalar_tally(value: float) -> Tally:
+    return Tally(1, int(value != value), int(value == math.inf), int(value == -math.inf))
+
+
+def table(binned: np.ndarray) -> np.ndarray:
+    """Stock's rows of left edge, right edge and count."""
+    (low, high), buckets = binned[:2].tolist(), len(binned) - 5
+    scale = 1.0 if math.isfinite(high - low) else 0.25
+    edges = np.arange(buckets, dtype=np.float64)
+    edges *= (high * scale - low * scale) / buckets
+    edges += low * scale
+    rows = np.empty((buckets, 3))
+    rows[:, 0] = edges if scale == 1 else edges / scale
+    rows[:-1, 1], rows[:, 2] = rows[1:, 0], binned[2:-3]
+    rows[0, 0], rows[-1, 1] = low, high
+    return rows

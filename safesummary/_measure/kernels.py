@@ -1,4 +1,4 @@
-"""The passes over a tensor, as plain ops that XLA fuses.
+"""The passes over one tensor, as plain ops that XLA fuses. They count by scattering.
 
 Each takes a vector of any real dtype. None holds an Inf constant, which would trip
 `enable_check_numerics()` on clean data.
@@ -7,17 +7,18 @@ Each takes a vector of any real dtype. None holds an Inf constant, which would t
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .._tf import tf
+from .._tf.types import DType, Int, Tensor, Values
 
 FLOAT64_MAX = float(np.finfo(np.float64).max)
 NONFINITE_SLOTS = 3
 """NaN, +Inf and -Inf are counted in this many slots after the buckets."""
 
-MAX_PRIVATE_SLOTS = 1 << 17
+MAX_PAIRED = 128
+"""The table for counting pairs grows with the square of the number of buckets."""
 
 
 def _positive_limits() -> list[float]:
@@ -34,53 +35,52 @@ V1_LIMITS = np.concatenate(
 """The fixed upper limits of the buckets of a v1 histogram."""
 
 
-def widen(values: Any) -> Any:
+def widen(values: Values) -> Tensor:
     """`values` as floats that order and round as their float64 cast does."""
-    narrow = values.dtype.is_floating and values.dtype.size <= 4
+    narrow = values.dtype.size <= 2 or values.dtype == tf.float32
     return tf.cast(values, tf.float32 if narrow else tf.float64)
 
 
-def finite_range(values: Any) -> list[Any]:
-    """The least and greatest finite value as float64. The least is greater if there is none."""
+def finite_range(values: Values, parts: int = 1) -> list[Tensor]:
+    """The least and greatest finite value as float64. The least is greater if there is none.
+
+    XLA vectorises a comparison of equal `parts` of the vector on a CPU, but not a reduction.
+    """
     values = widen(values)
-    finite, top = tf.math.is_finite(values), tf.constant(values.dtype.max, values.dtype)
-    low = tf.reduce_min(tf.where(finite, values, top))
-    high = tf.reduce_max(tf.where(finite, values, tf.constant(values.dtype.min, values.dtype)))
-    return [tf.cast(low, tf.float64), tf.cast(high, tf.float64)]
+    low, high = top, bottom = [tf.constant(x * values.dtype.max, values.dtype) for x in (1, -1)]
+    for part in tf.split(values, parts) if parts > 1 else [values]:
+        low = tf.where((part < low) & (part >= bottom), part, low)
+        high = tf.where((part > high) & (part <= top), part, high)
+    return [tf.cast(tf.reduce_min(low), tf.float64), tf.cast(tf.reduce_max(high), tf.float64)]
 
 
-def bucket_counts(values: Any, skip: Any, low: Any, high: Any, buckets: Any, lanes: int) -> Any:
+def bucket_counts(values: Values, low: Tensor, high: Tensor, buckets: Int, lanes: int) -> Tensor:
     """Counts for `buckets` equal buckets from `low` to `high`, then for NaN, +Inf and -Inf."""
-    if skip is None and lanes > 1:
-        skip = tf.cast(high < low, tf.int64)  # always 0, but cannot be folded to a constant
-    slot = _bucket_slots(values, low, high, buckets)
-    return _count(values, slot, buckets + NONFINITE_SLOTS, skip, lanes)
+    slots = tf.cast(_bucket_slots(values, low, high, buckets), tf.int32)
+    return _count(slots, buckets + NONFINITE_SLOTS, lanes)
 
 
-def paired_counts(values: Any, skip: Any, low: Any, high: Any, buckets: int) -> Any:
+def paired_counts(values: Values, low: Tensor, high: Tensor, buckets: int) -> Tensor:
     """`bucket_counts` for an even number of values, two at a time: a CPU scatters one by one."""
-    skipped, half = buckets + NONFINITE_SLOTS, tf.size(values, tf.int64) // 2
-    first, second = (
-        tf.where(_positions(part, own) >= 0, _bucket_slots(part, low, high, buckets), skipped)
-        for part, own in zip(tf.split(values, 2), (skip, skip - half))
-    )
-    side = skipped + 1
-    pairs = tf.math.unsorted_segment_sum(tf.ones_like(first), first * side + second, side * side)
-    pairs = tf.cast(tf.reshape(pairs, [side, side]), tf.int64)
-    return (tf.reduce_sum(pairs, 0) + tf.reduce_sum(pairs, 1))[:skipped]
+    side = buckets + NONFINITE_SLOTS
+    first, second = (_bucket_slots(part, low, high, buckets) for part in tf.split(values, 2))
+    # Adding 2**23 leaves a small whole number in a float's low bits, for less than a cast costs.
+    bits = tf.bitcast(first * np.float32(side) + second + np.float32(1 << 23), tf.int32)
+    pairs = tf.reshape(_count(tf.bitwise.bitwise_and(bits, 0xFFFF), side * side), [side, side])
+    return tf.reduce_sum(pairs, 0) + tf.reduce_sum(pairs, 1)
 
 
-def bucket_table(low: Any, high: Any, counts: Any, dtype: Any) -> Any:
+def bucket_table(binned: Tensor, dtype: DType) -> Tensor:
     """Rows of left edge, right edge and count, rounded as stock's are."""
+    low, high, counts = binned[0], binned[1], binned[2:-NONFINITE_SLOTS]
     buckets = tf.size(counts)
     scale, start, width = _grid(low, high, buckets, dtype)
     inner = start + width * tf.cast(tf.range(1, buckets), tf.float64)
     inner = inner if scale is None else inner / scale
-    left, right = tf.concat([[low], inner], 0), tf.concat([inner, [high]], 0)
-    return tf.stack([left, right, tf.cast(counts, tf.float64)], axis=1)
+    return tf.stack([tf.concat([[low], inner], 0), tf.concat([inner, [high]], 0), counts], axis=1)
 
 
-def limit_counts(values: Any, skip: Any, lanes: int) -> list[Any]:
+def limit_counts(values: Values) -> list[Tensor]:
     """Counts for `V1_LIMITS` and the non-finite kinds; the finite range, sum and sum of squares."""
     values = widen(values)
     finite = tf.math.is_finite(values)
@@ -95,34 +95,32 @@ def limit_counts(values: Any, skip: Any, lanes: int) -> list[Any]:
     below = zero - nearest - tf.cast(limit < magnitude, tf.int64)
     above = zero + 1 + nearest + tf.cast(limit <= magnitude, tf.int64)
     bucket = tf.cast(tf.where(exact < 0, below, above), tf.int32)
-    slot = _or_kind(values, finite, bucket, len(V1_LIMITS))
-    counts = _count(values, slot, len(V1_LIMITS) + NONFINITE_SLOTS, skip, lanes)
-
-    exact = tf.where(_positions(values, skip) >= 0, exact, tf.zeros([], tf.float64))
+    slots = _or_kind(values, finite, bucket, len(V1_LIMITS))
+    counts = _count(slots, len(V1_LIMITS) + NONFINITE_SLOTS)
     return [counts, *finite_range(values), tf.reduce_sum(exact), tf.reduce_sum(exact * exact)]
 
 
-def _bucket_slots(values: Any, low: Any, high: Any, buckets: Any) -> Any:
+def _bucket_slots(values: Values, low: Tensor, high: Tensor, buckets: Int) -> Tensor:
+    """As float32."""
     scale, start, width = _grid(low, high, buckets, values.dtype)
     values = widen(values)
-    finite = tf.math.is_finite(values)
+    finite = tf.abs(values) <= tf.constant(values.dtype.max, values.dtype)
     offset = tf.cast(values, tf.float64)
     offset = (offset if scale is None else offset * scale) - start
     # XLA turns division by a scalar into multiplication, which moves values that sit on an edge
     # into the wrong bucket. It leaves a divisor that varies by element alone.
-    binned = finite & (width > 0)
-    position = offset / tf.where(binned, width, tf.ones([], tf.float64))
-    bucket = tf.cast(tf.minimum(position, tf.cast(buckets - 1, tf.float64)), tf.int32)
-    return _or_kind(values, finite, tf.where(binned, bucket, buckets - 1), buckets)
+    bucket = tf.cast(tf.floor(offset / tf.where(finite, width, tf.ones_like(width))), tf.float32)
+    last = tf.cast(buckets - 1, tf.float32)  # where 0/0 goes too, when all values are the same
+    return _or_kind(values, finite, tf.where(bucket < last, bucket, last), buckets)
 
 
-def _or_kind(values: Any, finite: Any, bucket: Any, buckets: Any) -> Any:
+def _or_kind(values: Tensor, finite: Tensor, bucket: Tensor, buckets: Int) -> Tensor:
     """Each value's slot: its bucket if it is finite, and otherwise that of its kind."""
-    kind = tf.where(values > 0, buckets + 1, tf.where(values < 0, buckets + 2, buckets))
-    return tf.where(finite, bucket, kind)
+    nan, posinf, neginf = (tf.cast(buckets + slot, bucket.dtype) for slot in range(3))
+    return tf.where(finite, bucket, tf.where(values > 0, posinf, tf.where(values < 0, neginf, nan)))
 
 
-def _grid(low: Any, high: Any, buckets: Any, dtype: Any) -> tuple[Any, Any, Any]:
+def _grid(low: Tensor, high: Tensor, buckets: Int, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
     """A factor that keeps `high - low` finite, and the scaled start and bucket width."""
     one, scale = tf.ones([], tf.float64), None
     if dtype == tf.float64:
@@ -132,25 +130,14 @@ def _grid(low: Any, high: Any, buckets: Any, dtype: Any) -> tuple[Any, Any, Any]
     return scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one)
 
 
-def _positions(values: Any, skip: Any) -> Any:
-    """0, 1, 2, ... less `skip`. TensorFlow would fold a plain range into a huge constant."""
-    size, width = tf.size(values, tf.int64), 1024  # a GPU does plain int32 sums on the host
-    starts = tf.range((size + width - 1) // width) * width - skip
-    return tf.reshape(starts[:, None] + tf.range(width, dtype=tf.int64), [-1])[:size]
+def _count(slots: Tensor, length: Int, lanes: int = 1) -> Tensor:
+    """One integer scatter.
 
-
-def _count(values: Any, slot: Any, slots: Any, skip: Any, lanes: int) -> Any:
-    """One integer scatter that leaves out the first `skip` values.
-
-    With `lanes` above 1, neighbouring values go to private copies of the slots, so that a GPU's
+    With `lanes` above 1, neighbouring values go to private copies of the counts, so that a GPU's
     atomic adds do not contend even when every value falls in one bucket.
     """
-    # With nothing to skip these are all 1. Not tf.ones, which a GPU would make on the host.
-    counted = tf.cast(slot, tf.int64) >= 0 if skip is None else _positions(values, skip) >= 0
-    weights = tf.cast(counted, tf.int32)
-    if lanes == 1:
-        return tf.cast(tf.math.unsorted_segment_sum(weights, slot, slots), tf.int64)
-    copies = tf.clip_by_value(MAX_PRIVATE_SLOTS // slots, 1, lanes)
-    slot = slot * copies + tf.cast(_positions(values, skip), tf.int32) % copies
-    private = tf.math.unsorted_segment_sum(weights, slot, slots * copies)
-    return tf.reduce_sum(tf.cast(tf.reshape(private, [slots, copies]), tf.int64), axis=1)
+    if lanes > 1:
+        slots = tf.reshape(slots, [-1, lanes]) * lanes + tf.range(lanes)
+    ones = tf.cast(tf.cast(slots, tf.int64) >= 0, tf.int32)  # a GPU would make tf.ones on the host
+    counts = tf.cast(tf.math.unsorted_segment_sum(ones, slots, length * lanes), tf.int64)
+    return counts if lanes == 1 else tf.reduce_sum(tf.reshape(counts, [length, lanes]), 1)

@@ -1,28 +1,30 @@
-"""The fused reduction: from a tensor to a small record, on the device that holds the tensor.
+"""The fused reduction: from a tensor to a few numbers, on the device that holds the tensor.
 
-XLA compiles once per shape, so a large tensor is swept in blocks of a few fixed sizes, and a
-small one goes through plain ops. Without XLA the same blocks bound the memory of plain ops.
+XLA compiles once per shape. So a kernel meets only a few sizes: a tensor is filled up to one of
+them with NaNs, which are then taken off its count, or is swept in blocks.
 """
 
 from __future__ import annotations
 
 import functools
-import math
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from .. import _tf
-from .._tf import tf
-from . import host, kernels
-from .kernels import NONFINITE_SLOTS
+from .._tf import devices, tf
+from .._tf.types import Int, Tensor, Values
+from . import host, kernels, rows
 
-CPU_BLOCKS = (1 << 15, 1 << 18)
-GPU_BLOCKS = (1 << 18, 1 << 21, 1 << 24)
+K = 1 << 10
+CPU_BLOCKS = (32 * K, 256 * K)
+CPU_SIZES = tuple(size * K for size in (32, 64, 96, 128, 192, 256, 384, 512))
+"""A tensor of known size up to the last of these takes one call on a CPU."""
+GPU_BLOCKS = (256 * K, 2048 * K)
+GPU_SIZES = tuple(rows.WIDTH * 4**power for power in range(7))
+"""Above the last, compiling for the exact size costs less than stock's one call."""
 GPU_LANES = 1024
-MAX_PAIRED = 128
-"""The table for counting pairs grows with the square of the number of buckets."""
-HOST_LIMIT = 1 << 18
+HOST_LIMIT = 256 * K
 """Eager tensors on the host go through NumPy below this size."""
 
 
@@ -32,92 +34,50 @@ class Plan(NamedTuple):
     blocks: tuple[int, ...]
     """The block sizes to choose from, ascending. 0 is the whole tensor at once in plain ops."""
     jit: bool
-    lanes: int
-
-    @property
-    def jit_on_cpu(self) -> bool:
-        return self.jit and self.lanes == 1
+    gpu: bool = False
 
 
-class Binned(NamedTuple):
-    low: Any
-    high: Any
-    counts: Any
-    """For each bucket, then for NaN, +Inf and -Inf."""
+def binned(values: Values, buckets: Int) -> Tensor | np.ndarray:
+    """A float64 vector: the finite range, the counts of the buckets, and of NaN, +Inf and -Inf.
+
+    The range is 0 to 0 if no value is finite. `buckets` is at least 1. Eagerly this is an array.
+    """
+    eager, size = tf.executing_eagerly(), values.shape.num_elements()
+    if eager and size < HOST_LIMIT and "CPU" in values.device:
+        return host.binned(np.asarray(values.numpy()).reshape(1, -1), buckets)[0]
+    plan = plan_for(values)
+    buckets = tf.cast(buckets, tf.int32) if _tf.is_tensor(buckets) else buckets
+    if _tf.in_xla():
+        return _whole(tf.stop_gradient(values), buckets, plan.gpu, False)[0]
+    with devices.beside(values):
+        values = tf.reshape(tf.stop_gradient(values), _tf.constant((-1,), tf.int32))
+        if plan.jit and plan.gpu and not _tf.is_tensor(buckets):
+            result = _tf.call(_filled_for_gpu, values, buckets)[0]
+        elif plan.jit and not eager and size and size <= CPU_SIZES[-1] and isinstance(buckets, int):
+            room = next(room for room in CPU_SIZES if room >= size)
+            result = _filled(values, room - size, buckets, False)
+        else:  # inlined, the loops would cost time even in the steps that record nothing
+            result = _tf.call(_swept, values, buckets, plan, inline=eager or plan.blocks == (0,))[0]
+    return result.numpy() if eager else result
 
 
-class Point(NamedTuple):
-    """What to write for a tensor, and how much of the tensor was not finite."""
-
-    value: Any
-    size: Any
-    nonfinite: Any
-    """The counts of NaN, +Inf and -Inf."""
-
-
-def histogram(values: Any, buckets: Any) -> Point:
-    """Stock's TF2 histogram of the finite values. `buckets` is a scalar that is not negative."""
-    on_host = _on_host(values, buckets)
-    if on_host is not None:
-        return unpack(on_host, buckets)
-    return Point(*_run(_histogram, values, buckets))
-
-
-def binned(values: Any, buckets: int) -> Binned:
-    """The finite range, which is 0 to 0 if there is none, and the counts."""
-    return _on_host(values, buckets) or Binned(*_run(_binned, values, max(buckets, 1)))
-
-
-def unpack(result: Binned, buckets: int) -> Point:
-    """The histogram for a result that is on the host."""
-    table = host.bucket_table(result.low, result.high, result.counts[:-NONFINITE_SLOTS])
-    return Point(table[:buckets], result.counts.sum(), result.counts[-NONFINITE_SLOTS:])
-
-
-def tally(value: Any, values: Any) -> Point:
-    """`value`, with the non-finite counts of the `values` it was made from."""
-    if not values.dtype.is_floating:
-        return Point(value, 0, np.zeros(NONFINITE_SLOTS, np.int64))
-    counts = binned(values, 1).counts
-    return Point(value, total(counts), counts[1:])
-
-
-def scalar(value: Any) -> Point:
-    """A float32 scalar and its counts."""
-    if tf.executing_eagerly():
-        number = float(value)
-        found = [math.isnan(number), number == math.inf, number == -math.inf]
-        return Point(value, 1, np.array(found, np.int64))
-    top = tf.float32.max
-    kinds = tf.stack([tf.math.is_nan(value), value > top, value < -top])
-    return Point(value, tf.ones([], tf.int64), tf.cast(kinds, tf.int64))
-
-
-def limit_counts(values: Any, plan: Plan, block: int) -> list[Any]:
+def limit_counts(values: Values, plan: Plan, block: int) -> list[Tensor]:
     """`kernels.limit_counts` over a vector of at least `block` values."""
     merges = [tf.add, tf.minimum, tf.maximum, tf.add, tf.add]
-    return _sweep(kernels.limit_counts, merges, values, plan, block, plan.lanes)
+    counts, *rest = _sweep(kernels.limit_counts, merges, values, plan, block)
+    return [_less_nan(counts, -tf.size(values, tf.int64) % block), *rest]
 
 
-def total(counts: Any) -> Any:
-    return tf.reduce_sum(counts) if _tf.is_tensor(counts) else sum(counts.tolist())
-
-
-def plan_for(values: Any) -> Plan:
-    gpu = _on_gpu(values)
-    lanes = GPU_LANES if gpu else 1
-    if _tf.in_xla():
-        return Plan((0,), False, lanes)
+def plan_for(values: Values) -> Plan:
+    gpu = devices.is_gpu(devices.device_of(values) or devices.scope_device())
     blocks: tuple[int, ...] = (0, *(GPU_BLOCKS if gpu else CPU_BLOCKS))
     size = values.shape.num_elements()
     if size is not None:
         blocks = (max(block for block in blocks if block <= size),)
-    jit = blocks != (0,) and xla_works(gpu)
-    # Plain int32 arithmetic runs on the host, so private slots are for XLA alone.
-    return Plan(blocks, jit, lanes if jit else 1)
+    return Plan(blocks, (gpu or blocks != (0,)) and xla_works(gpu), gpu)
 
 
-def by_size(values: Any, plan: Plan, sweep: Callable[[int], Any]) -> Any:
+def by_size(values: Values, plan: Plan, sweep: Callable[[int], Tensor]) -> Tensor:
     """`sweep(block)` for the largest of the plan's blocks that `values` fills."""
     *smaller, block = plan.blocks
     if not smaller:
@@ -143,115 +103,103 @@ def xla_works(gpu: bool) -> bool:
 def _xla_compiles(device: str) -> bool:
     try:
         with tf.init_scope(), tf.device(device):
-            _tf.call(kernels.finite_range, tf.zeros([2]), jit=True)
+            _tf.call(_probe, tf.zeros([2]), jit=True)
     except tf.errors.OpError:
         return False
     return True
 
 
-def _on_gpu(values: Any) -> bool:
-    device = values.device if "/device:" in (values.device or "") else None
-    return "GPU" in device if device else _has_gpu()
+def _probe(values: Tensor) -> list[Tensor]:
+    return [tf.floor(values)]  # on a GPU, this needs the toolkit's math library
 
 
-def _has_gpu() -> bool:
-    return not _tf.IS_V1 and bool(tf.config.get_visible_devices("GPU"))
+def _filled_for_gpu(values: Values, buckets: int) -> list[Tensor]:
+    """int32 arithmetic runs on the host, so choosing the size makes the device wait for nothing."""
+    size = tf.size(values)
+    room = size + -size % rows.WIDTH
+    for option in reversed(GPU_SIZES):
+        room = tf.where(size <= option, option, room)
+    return [_filled(values, room - size, buckets, True)]
 
 
-def _on_host(values: Any, buckets: int) -> Binned | None:
-    if not tf.executing_eagerly() or _on_gpu(values) or values.shape.num_elements() >= HOST_LIMIT:
-        return None
-    result = host.bin_values(np.asarray(values.numpy()), max(buckets, 1))
-    return None if result is None else Binned(*result)
+def _filled(values: Values, padding: Int, buckets: int, gpu: bool) -> Tensor:
+    if _tf.is_tensor(padding) or padding:
+        values = _pad(values, padding)
+    return _tf.call(_compiled, values, tf.cast(padding, tf.int32), buckets, gpu, jit=True)[0]
 
 
-def _run(body: Callable[..., list[Any]], values: Any, buckets: Any) -> list[Any]:
-    plan = plan_for(values)
-    values = tf.reshape(tf.stop_gradient(values), _tf.constant((-1,), tf.int32))
-    buckets = tf.cast(buckets, tf.int32) if _tf.is_tensor(buckets) else buckets
-    if _tf.in_xla():
-        return body(values, buckets, plan)
-    if not tf.executing_eagerly():
-        # Inlined, the loops would cost time even in the steps that record nothing.
-        return _tf.call(body, values, buckets, plan, inline=plan.blocks == (0,))
-    with tf.device(values.device):
-        try:
-            results = _tf.call(body, values, buckets, plan)
-        except tf.errors.OpError:
-            if not plan.jit:
-                raise
-            results = _tf.call(body, values, buckets, Plan(plan.blocks, jit=False, lanes=1))
-    return [result.numpy() for result in results]
+def _compiled(values: Values, padding: Tensor, buckets: int, gpu: bool) -> list[Tensor]:
+    return [_less_nan(_whole(values, buckets, gpu, True)[0], padding)]
 
 
-def _histogram(values: Any, buckets: Any, plan: Plan) -> list[Any]:
-    slots = tf.maximum(buckets, 1) if _tf.is_tensor(buckets) else max(buckets, 1)
-    low, high, counts = _binned(values, slots, plan)
-    finite, nonfinite = tf.split(counts, [slots, NONFINITE_SLOTS])
-    table = kernels.bucket_table(low, high, finite, values.dtype)
-    return [table[:buckets], tf.size(values, tf.int64), tf.reshape(nonfinite, [NONFINITE_SLOTS])]
+def _whole(values: Values, buckets: Int, gpu: bool, even: bool) -> list[Tensor]:
+    """Both passes at once. An `even` vector is being compiled, and is a whole number of rows."""
+    if gpu and rows.fits(values, buckets):
+        return [rows.binned([tf.reshape(values, [-1, rows.WIDTH]) if even else values], buckets)[0]]
+    values, fast = tf.reshape(values, [-1]), even and not gpu
+    low, high = _or_zero(*_range(values, fast))
+    lanes = GPU_LANES if gpu and even and buckets <= rows.MAX_BUCKETS else 1
+    return [_join(low, high, *_counts(values, low, high, buckets, fast, lanes))]
 
 
-def _binned(values: Any, buckets: Any, plan: Plan) -> list[Any]:
-    def both_passes(block: int) -> list[Any]:
-        low, high = _finite_range(values, plan, block)
-        if block and plan.jit_on_cpu and not _tf.is_tensor(buckets) and buckets <= MAX_PAIRED:
-            kernel, args = _paired_counts, [buckets]
-        else:
-            kernel, args = _counts, [buckets, plan.lanes if block or not plan.jit else 1]
-        return [low, high, *_sweep(kernel, [tf.add], values, plan, block, low, high, *args)]
+def _swept(values: Values, buckets: Int, plan: Plan) -> list[Tensor]:
+    def both_passes(block: int) -> Tensor:
+        if not block:
+            return _whole(values, buckets, False, False)[0]
+        fast, merges = plan.jit and not plan.gpu, [tf.minimum, tf.maximum]
+        low, high = _or_zero(*_sweep(_range, merges, values, plan, block, fast))
+        (counts,) = _sweep(_counts, [tf.add], values, plan, block, low, high, buckets, fast, 1)
+        return _less_nan(_join(low, high, counts), -tf.size(values, tf.int64) % block)
 
-    return by_size(values, plan, both_passes)
-
-
-def _finite_range(values: Any, plan: Plan, block: int) -> list[Any]:
-    def masked() -> list[Any]:
-        low, high = _sweep(_range, [tf.minimum, tf.maximum], values, plan, block)
-        some, zero = low <= high, tf.zeros([], tf.float64)
-        return [tf.where(some, low, zero), tf.where(some, high, zero)]
-
-    if not (block and plan.jit_on_cpu and values.dtype.is_floating):
-        return masked()
-    # On a CPU the plain bounds are faster, and any NaN or Inf shows in one of them.
-    low, high = (tf.cast(bound(values), tf.float64) for bound in (tf.reduce_min, tf.reduce_max))
-    return _tf.cond(tf.math.is_finite(low) & tf.math.is_finite(high), lambda: [low, high], masked)
+    return [by_size(values, plan, both_passes)]
 
 
-def _range(values: Any, skip: Any) -> list[Any]:
-    return kernels.finite_range(values)  # seeing a value twice does not change a range
+def _range(values: Values, fast: bool) -> list[Tensor]:
+    return kernels.finite_range(values, 8 if fast else 1)
 
 
-def _counts(*args: Any) -> list[Any]:
-    return [kernels.bucket_counts(*args)]
+def _counts(
+    values: Values, low: Tensor, high: Tensor, buckets: Int, fast: bool, lanes: int
+) -> list[Tensor]:
+    if fast and isinstance(buckets, int) and buckets <= kernels.MAX_PAIRED:
+        return [kernels.paired_counts(values, low, high, buckets)]
+    return [kernels.bucket_counts(values, low, high, buckets, lanes)]
 
 
-def _paired_counts(*args: Any) -> list[Any]:
-    return [kernels.paired_counts(*args)]
+def _or_zero(low: Tensor, high: Tensor) -> list[Tensor]:
+    return [tf.where(low <= high, bound, tf.zeros_like(bound)) for bound in (low, high)]
+
+
+def _join(low: Tensor, high: Tensor, counts: Tensor) -> Tensor:
+    return tf.concat([tf.stack([low, high]), tf.cast(counts, tf.float64)], 0)
+
+
+def _pad(values: Values, padding: Int) -> Tensor:
+    floats = values if values.dtype.is_floating else kernels.widen(values)
+    return tf.pad(floats, [[0, padding]], constant_values=tf.constant(np.nan, floats.dtype))
+
+
+def _less_nan(counts: Tensor, padding: Tensor) -> Tensor:
+    nan = counts[-3:-2] - tf.cast(padding, counts.dtype)
+    return tf.concat([counts[:-3], nan, counts[-2:]], 0)
 
 
 def _sweep(
-    kernel: Callable[..., list[Any]],
-    merges: list[Callable[[Any, Any], Any]],
-    values: Any,
+    kernel: Callable[..., list[Tensor]],
+    merges: list[Callable[[Tensor, Tensor], Tensor]],
+    values: Values,
     plan: Plan,
     block: int,
-    *args: Any,
-) -> list[Any]:
-    """Merges `kernel(block, skip, *args)` over the blocks of `values`.
-
-    The last block is moved back to end with the tensor, so that it has the same shape as the
-    others, and is told to skip the values that it shares with the one before.
-    """
-    if not block:
-        return kernel(values, None, *args)
+    *args: object,
+) -> list[Tensor]:
+    """Merges `kernel(block, *args)` over the blocks of `values`. NaNs fill the last."""
     size = tf.size(values, tf.int64)
 
-    def visit(done: Any) -> list[Any]:
-        start = tf.minimum(done, size - block)
+    def visit(start: Tensor) -> list[Tensor]:
         part = values[start : start + block]
-        return _tf.call(kernel, part, done - start, *args, jit=plan.jit)
+        return _tf.call(kernel, _pad(part, block - tf.size(part)), *args, jit=plan.jit)
 
-    def accumulate(done: Any, *totals: Any) -> list[Any]:
-        return [merge(*pair) for merge, pair in zip(merges, zip(totals, visit(done)))]
+    def accumulate(start: Tensor, *totals: Tensor) -> list[Tensor]:
+        return [merge(*pair) for merge, pair in zip(merges, zip(totals, visit(start)))]
 
     return _tf.loop(block, size, block, accumulate, visit(tf.zeros([], tf.int64)))

@@ -62,7 +62,7 @@ ROUTES = [
                   exists=_since(2, 16)) for kind in _KINDS),
     *(_tensorflow("ops.summary_ops_v2", name, f"_api.v2:{name}", f"tf.summary.{name}", **_V2)
       for name in ("write", "write_raw_pb", "set_step", "flush")),
-    _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_live.writer:create_file_writer",
+    _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_api.v2:create_file_writer",
                 "tf.summary.create_file_writer", **_V2),
     _tensorflow("eager.polymorphic_function.function_context", "_enclosing_xla_context",
                 "_tf.context:retrace_for_xla", "nested functions under XLA", **_V2, **_WRAPS),

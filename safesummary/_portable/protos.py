@@ -6,52 +6,63 @@ random op depends on that number. So all the work is done inside one function ca
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
 import numpy as np
 
 from .. import _tf
 from .._core import options, tags
-from .._live import record as _record
-from .._live.call import Call
 from .._measure import coerce, kernels, media, reduce
-from .._measure.reduce import Plan, Point
-from .._tf import summaries, tf, v1
+from .._measure.reduce import Plan
+from .._tf import devices, summaries, tf, v1
 from .._tf.summaries import gen_logging_ops, stock
+from .._tf.types import String, Tensor, TensorLike, Values
+from .call import Call, Point, after, companion
 
 OWN_OP = "safesummary_guarded"
 """The name of each stock op that is already safe, by which imported graphs are told apart."""
 
-Body = Callable[..., Any]
+Body = Callable[..., Tensor]
 
 
-def histogram(tag: Any, values: Any, name: str | None = None, into: tuple[Any, ...] = ()) -> Any:
-    return _build(_histogram, tag, values, [], (_plan(values),), name, into, checked=False)
+def histogram(
+    tag: String, values: Values, name: str | None = None, into: tuple[Tensor, ...] = ()
+) -> Tensor:
+    plan = _plan(values)
+    with devices.beside(values):
+        return _build(_histogram, tag, values, [], (plan,), name, into, checked=False)
 
 
-def scalar(tag: Any, value: Any, name: str | None = None, into: tuple[Any, ...] = ()) -> Any:
-    return _build(_scalar, tag, value, [], (), name, into)
+def scalar(
+    tag: String, value: Tensor, name: str | None = None, into: tuple[Tensor, ...] = ()
+) -> Tensor:
+    with devices.beside(value):
+        return _build(_scalar, tag, value, [], (), name, into)
 
 
-def image(tag: Any, images: Any, max_outputs: int, name: str | None = None) -> Any:
-    return _build(_image, tag, images, [], (max_outputs,), name)
+def image(tag: String, images: Tensor, max_outputs: int, name: str | None = None) -> Tensor:
+    with devices.beside(images):
+        return _build(_image, tag, images, [], (max_outputs,), name)
 
 
-def audio(tag: Any, clips: Any, sample_rate: Any, max_outputs: int, name: str | None = None) -> Any:
+def audio(
+    tag: String, clips: Tensor, sample_rate: TensorLike, max_outputs: int, name: str | None = None
+) -> Tensor:
     rate = coerce.dense(sample_rate, dtype_hint=tf.float32, name="sample_rate")
-    return _build(_audio, tag, clips, [rate], (max_outputs,), name, checked=True)
+    with devices.beside(clips):
+        return _build(_audio, tag, clips, [rate], (max_outputs,), name, checked=True)
 
 
 def _build(
     body: Body,
-    tag: Any,
-    data: Any,
-    tensors: list[Any],
-    settings: tuple[Any, ...],
+    tag: String,
+    data: Tensor,
+    tensors: list[Tensor],
+    settings: tuple[object, ...],
     name: str | None,
-    into: tuple[Any, ...] = (),
+    into: tuple[Tensor, ...] = (),
     checked: bool | None = None,
-) -> Any:
+) -> Tensor:
     """`body(call, step, data, *tensors, *settings)`, also written `into` a (writer, step)."""
     with _tf.unobserved():
         if not _tf.in_session_graph() or _tf.in_function():
@@ -72,40 +83,40 @@ def _build(
 def _summary(
     body: Body,
     where: str | None,
-    shape: Any,
+    shape: tuple[int | None, ...] | None,
     into: int,
-    chosen: Any,
-    tag: Any,
-    data: Any,
-    *args: Any,
-) -> list[Any]:
+    chosen: options.Options,
+    tag: String,
+    data: Tensor,
+    *args: Tensor,
+) -> list[Tensor]:
     """The `chosen` options are here to be part of the key under which this is traced."""
     if shape is not None:
         data.set_shape(shape)
     handle, step = args[-2:] if into else (None, None)
-    call = Call(tag, portable=True, where=where)
+    call = Call(tag, where)
     if into:
         step, args = coerce.step(call, step), args[:-2]
     make = body(call, step, tf.stop_gradient(data), *args)
 
-    def finish() -> Any:
+    def finish() -> Tensor:
         summary = make()
         if not into:
             return summary
         with tf.device("cpu:0"):
             written = summaries.gen_summary_ops.write_raw_proto_summary(handle, step, summary)
-        return _record.after([written], summary)
+        return after([written], summary)
 
     return [call.checked(finish, lambda: tf.constant(""))]
 
 
-def _plan(values: Any) -> Plan:
+def _plan(values: Values) -> Plan:
     """TensorFlow 1 has no XLA to beat stock's op with, so there that op gets every size."""
-    return Plan((0,), jit=False, lanes=1) if _tf.IS_V1 else reduce.plan_for(values)
+    return Plan((0,), jit=False) if _tf.IS_V1 else reduce.plan_for(values)
 
 
-def _histogram(call: Call, step: Any, values: Any, plan: Plan) -> Callable[[], Any]:
-    def sweep(block: int) -> Any:
+def _histogram(call: Call, step: Tensor, values: Values, plan: Plan) -> Callable[[], Tensor]:
+    def sweep(block: int) -> Tensor:
         if block:
             return _large_histogram(call, step, values, plan, block)
         copy = _private_copy(values)
@@ -121,28 +132,28 @@ def _histogram(call: Call, step: Any, values: Any, plan: Plan) -> Callable[[], A
     return lambda: reduce.by_size(values, plan, sweep)
 
 
-def _private_copy(values: Any) -> Any:
+def _private_copy(values: Values) -> Tensor:
     """A vector that a training op cannot change under us, as it can a v1 variable."""
     values = tf.reshape(values, [-1])
     wide = kernels.widen(values)
     return wide if wide.dtype != values.dtype else summaries.gen_array_ops.deep_copy(wide)
 
 
-def _stock_histogram(tag: Any, finite: Any) -> Any:
+def _stock_histogram(tag: String, finite: Tensor) -> Tensor:
     if finite.dtype == tf.float64:  # stock counts the greatest float64 outside its array
         finite = tf.minimum(finite, np.nextafter(kernels.FLOAT64_MAX, 0))
     with tf.device("cpu:0"):
         return stock(gen_logging_ops.histogram_summary)(tag, finite, name=OWN_OP)
 
 
-def _masked_histogram(call: Call, step: Any, values: Any) -> Any:
+def _masked_histogram(call: Call, step: Tensor, values: Values) -> Tensor:
     summary = _stock_histogram(call.tag, _select(values, tf.math.is_finite(values)))
     kinds = [tf.math.is_nan(values), values > values.dtype.max, values < values.dtype.min]
     counts = tf.stack([tf.math.count_nonzero(kind) for kind in kinds])
     return _finish_histogram(call, step, Point(summary, tf.size(values, tf.int64), counts))
 
 
-def _large_histogram(call: Call, step: Any, values: Any, plan: Plan, block: int) -> Any:
+def _large_histogram(call: Call, step: Tensor, values: Values, plan: Plan, block: int) -> Tensor:
     counts, low, high, total, squares = reduce.limit_counts(tf.reshape(values, [-1]), plan, block)
     finite = tf.cast(counts[: len(kernels.V1_LIMITS)], tf.float64)
     with tf.device("cpu:0"):
@@ -164,91 +175,90 @@ def _large_histogram(call: Call, step: Any, values: Any, plan: Plan, block: int)
     return _finish_histogram(call, step, Point(summary, tf.size(values, tf.int64), nonfinite))
 
 
-def _finish_histogram(call: Call, step: Any, point: Point) -> Any:
+def _finish_histogram(call: Call, step: Tensor, point: Point) -> Tensor:
     return _finish(call, step, point, "left them out of the histogram")
 
 
-def _scalar(call: Call, step: Any, data: Any) -> Callable[[], Any]:
+def _scalar(call: Call, step: Tensor, data: Tensor) -> Callable[[], Tensor]:
     value = coerce.scalar(call, data)
 
-    def make() -> Any:
-        with tf.device("cpu:0"):
-            summary = stock(gen_logging_ops.scalar_summary)(call.tag, value, name=OWN_OP)
-        point = reduce.scalar(value)._replace(value=summary)
+    def make() -> Tensor:
+        point = Point.of_scalar(_scalar_op(call.tag, value), value)
         return _finish(call, step, point, "logged it anyway", keep=True)
 
     return make
 
 
-def _image(call: Call, step: Any, images: Any, max_outputs: int) -> Callable[[], Any]:
+def _image(call: Call, step: Tensor, images: Tensor, max_outputs: int) -> Callable[[], Tensor]:
     media.require_image(call, images, channels=(1, 3, 4))
 
-    def make() -> Any:
+    def make() -> Tensor:
         as_is = images.dtype in (tf.uint8, tf.float16, tf.float32, tf.float64)
         pixels = images if as_is else tf.cast(images, tf.float32)
         with tf.device("cpu:0"):
             summary = gen_logging_ops.image_summary(call.tag, pixels, max_outputs)
-        return _finish(call, step, reduce.tally(summary, images), "those pixels are drawn red")
+        return _finish(call, step, Point.of_values(summary, images), "those pixels are drawn red")
 
     return make
 
 
-def _audio(call: Call, step: Any, clips: Any, rate: Any, max_outputs: int) -> Callable[[], Any]:
+def _audio(
+    call: Call, step: Tensor, clips: Tensor, rate: Tensor, max_outputs: int
+) -> Callable[[], Tensor]:
     clips = media.with_channels(clips)
     media.require_audio(call, clips)
-    rate = coerce.sample_rate(call, rate)
+    rate = tf.cast(coerce.sample_rate(call, rate), tf.float32)
 
-    def make() -> Any:
+    def make() -> Tensor:
         samples = tf.cast(clips, tf.float32)
         with tf.device("cpu:0"):
             summary = gen_logging_ops.audio_summary_v2(call.tag, samples, rate, max_outputs)
         return _finish(
-            call, step, reduce.tally(summary, clips), "those samples carry no real sound"
+            call, step, Point.of_values(summary, clips), "those samples carry no real sound"
         )
 
     return make
 
 
-def _finish(call: Call, step: Any, point: Point, instead: str, keep: bool = False) -> Any:
+def _finish(call: Call, step: Tensor, point: Point, remedy: str, keep: bool = False) -> Tensor:
     return _tf.cond(
-        reduce.total(point.nonfinite) > 0,
-        lambda: _dirty(call, step, point, instead, keep),
+        tf.reduce_sum(point.nonfinite) > 0,
+        lambda: _dirty(call, step, point, remedy, keep),
         lambda: _clean(call, point.value),
     )
 
 
-def _clean(call: Call, summary: Any) -> Any:
+def _clean(call: Call, summary: Tensor) -> Tensor:
     if options.current().fraction == "always":
-        summary = _merge([summary, _companion(call.tag, tags.FRACTION, 0.0)])
+        summary = _merge([summary, _scalar_op(companion(call.tag, tags.FRACTION), 0.0)])
     ops = call.clean()
-    return _record.after(ops, summary) if ops else summary
+    return after(ops, summary) if ops else summary
 
 
-def _dirty(call: Call, step: Any, point: Point, instead: str, keep: bool) -> Any:
+def _dirty(call: Call, step: Tensor, point: Point, remedy: str, keep: bool) -> Tensor:
     summary, size, counts = point
     with tf.device("cpu:0"):
-        own = summary if keep else tf.where(reduce.total(counts) < size, summary, "")
-    values = _record.companions(point)
-    companions = [_companion(call.tag, *pair) for pair in zip((tags.FRACTION, *tags.KINDS), values)]
-    return _record.after(call.nonfinite(step, point, instead), _merge([own, *companions]))
+        own = summary if keep else tf.where(tf.reduce_sum(counts) < size, summary, "")
+    companions = [_scalar_op(*pair) for pair in point.companions(call.tag)]
+    return after(call.nonfinite(step, point, remedy), _merge([own, *companions]))
 
 
-def _companion(tag: Any, leaf: str, value: Any) -> Any:
+def _scalar_op(tag: String, value: Tensor) -> Tensor:
     with tf.device("cpu:0"):
-        return stock(gen_logging_ops.scalar_summary)(tags.companion(tag, leaf), value, name=OWN_OP)
+        return stock(gen_logging_ops.scalar_summary)(tag, value, name=OWN_OP)
 
 
-def _select(vector: Any, mask: Any) -> Any:
+def _select(vector: Tensor, mask: Tensor) -> Tensor:
     """`tf.boolean_mask`, without its deprecation warning in TensorFlow 1."""
     return tf.gather(vector, tf.reshape(tf.where(mask), [-1]))
 
 
-def _merge(parts: list[Any]) -> Any:
+def _merge(parts: list[Tensor]) -> Tensor:
     with tf.device("cpu:0"):
         return gen_logging_ops.merge_summary(parts)
 
 
-def _encode(message: str, **fields: Any) -> Any:
+def _encode(message: str, **fields: Tensor) -> Tensor:
     rows = [tf.reshape(value, [1, -1]) for value in fields.values()]
     sizes = tf.stack([tf.shape(row)[1:] for row in rows], axis=1)
     return v1.io.encode_proto(sizes, rows, list(fields), "tensorflow." + message)[0]

@@ -12,9 +12,12 @@ except ModuleNotFoundError as error:
         name="tensorflow",
     ) from None
 
+from .calls import at_call_time, in_python, on_every_call
 from .context import (
     attached,
     building_for_export,
+    called_from_xla,
+    compiled,
     eagerly,
     in_function,
     in_session_graph,
@@ -25,7 +28,7 @@ from .context import (
     user_line,
     without_autograph,
 )
-from .functions import at_call_time, call, cond, constant, in_python, is_tensor, loop, on_every_call
+from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
 
 compat = tensorflow.compat
 tf = compat.v2
@@ -34,11 +37,14 @@ IS_V1 = tensorflow.__version__.startswith("1.")
 
 __all__ = [
     "IS_V1",
+    "all_of",
     "at_call_time",
     "attached",
     "building_for_export",
     "call",
+    "called_from_xla",
     "compat",
+    "compiled",
     "cond",
     "constant",
     "eagerly",
@@ -50,6 +56,7 @@ __all__ = [
     "loop",
     "on_every_call",
     "on_tpu",
+    "only_if",
     "replica_id",
     "tf",
     "unobserved",

@@ -11,8 +11,10 @@ from typing import Any, Iterator, TypeVar
 from tensorflow.compat import v2 as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import control_flow_util
+from tensorflow.python.ops import control_flow_ops, control_flow_util
 from tensorflow.python.util import tf_stack
+
+from .types import Graph
 
 T = TypeVar("T")
 
@@ -25,7 +27,7 @@ _LIBRARY_FILE = re.compile(
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def attached(graph: Any, name: str) -> list[Any]:
+def attached(graph: Graph, name: str) -> list[Any]:
     """A list that lives as long as `graph`. Unlike a collection, it is not shared or exported."""
     if not hasattr(graph, f"_safesummary_{name}"):
         setattr(graph, f"_safesummary_{name}", [])
@@ -44,6 +46,25 @@ def in_xla() -> bool:
     return not tf.executing_eagerly() and control_flow_util.GraphOrParentsInXlaContext(
         ops.get_default_graph()
     )
+
+
+def called_from_xla() -> bool:
+    """Unlike `in_xla()`, false in a graph that is merely calling a compiled function."""
+    return control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph().outer_graph)
+
+
+@contextlib.contextmanager
+def compiled(wanted: bool) -> Iterator[None]:
+    """Makes `in_xla()` hold if `wanted`. TensorFlow may have left that context by a trace's end."""
+    if not wanted or in_xla():
+        yield
+        return
+    xla = control_flow_ops.XLAControlFlowContext()
+    xla.Enter()
+    try:
+        yield
+    finally:
+        xla.Exit()
 
 
 class _OneTraceForXla:

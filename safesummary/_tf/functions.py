@@ -8,41 +8,43 @@ program's own `ConfigProto` has been seen.
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Hashable, Sequence
+import inspect
+from typing import Any, Callable, Hashable, Iterable, Sequence
 
 from tensorflow.compat import v2 as tf
 from tensorflow.core.framework import attr_value_pb2
 from tensorflow.python.framework import function, ops
 from tensorflow.python.ops import functional_ops, gen_functional_ops
 
-from .context import attached, eagerly, in_session_graph
+from .context import in_session_graph, in_xla
+from .types import Bool, DType, Tensor
 
 _TRUE = attr_value_pb2.AttrValue(b=True)
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """For values that are already coerced. `tf.is_tensor` takes 20 µs to say no."""
     return isinstance(value, tf.Tensor)
 
 
-def constant(value: Hashable, dtype: Any) -> Any:
+def constant(value: Hashable, dtype: DType) -> Tensor:
     """A small tensor on the host. Eagerly, making one costs more than the op that reads it."""
     return _eager_constant(value, dtype) if tf.executing_eagerly() else tf.constant(value, dtype)
 
 
 @functools.lru_cache(maxsize=8192)
-def _eager_constant(value: Hashable, dtype: Any) -> Any:
+def _eager_constant(value: Hashable, dtype: DType) -> Tensor:
     with tf.device(None), tf.device("cpu:0"):
         return tf.constant(value, dtype)
 
 
 def call(
-    body: Callable[..., Sequence[Any]],
-    *args: Any,
+    body: Callable[..., Sequence[Tensor]],
+    *args: object,
     jit: bool = False,
     inline: bool = True,
     name: str | None = None,
-) -> list[Any]:
+) -> list[Tensor]:
     """Runs `body(*args)` as a single op.
 
     `body` is traced once for each combination of the tensors' dtypes and ranks and of the
@@ -61,7 +63,7 @@ def call(
     return _shaped(outputs, defined.output_specs)
 
 
-def cond(predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def cond(predicate: Bool, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
     """`tf.cond` for branches that return a tensor or a list, or `if` where the answer is known."""
     if not is_tensor(predicate) or isinstance(predicate, ops.EagerTensor):
         return then() if predicate else otherwise()
@@ -74,7 +76,7 @@ def cond(predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) 
     split = len(first.captured_inputs)
 
     def branch(inner: Any, own: slice) -> Any:
-        def forward(*inputs: Any) -> Any:
+        def forward(*inputs: Tensor) -> Tensor:
             inner.add_to_graph(ops.get_default_graph())
             return function._call(inner.definition.signature, *inputs[own])[0]
 
@@ -93,14 +95,14 @@ def cond(predicate: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) 
 
 
 def loop(
-    start: Any, stop: Any, stride: int, body: Callable[..., list[Any]], state: list[Any]
-) -> list[Any]:
+    start: int, stop: Tensor, stride: int, body: Callable[..., list[Tensor]], state: list[Tensor]
+) -> list[Tensor]:
     """`for i in range(start, stop, stride): state = body(i, *state)`; iterations may overlap."""
 
-    def more(index: Any, end: Any, *_: Any) -> Any:
+    def more(index: Tensor, end: Tensor, *_: Tensor) -> Tensor:
         return index < end
 
-    def advance(index: Any, end: Any, *values: Any) -> list[Any]:
+    def advance(index: Tensor, end: Tensor, *values: Tensor) -> list[Tensor]:
         return [index + stride, end, *body(index, *values)]
 
     inputs = [tf.constant(start, stop.dtype), stop, *state]
@@ -115,85 +117,49 @@ def loop(
     return _shaped(outputs, specs)[2:]
 
 
-def in_python(action: Callable[..., None], *args: Any) -> Any:
-    """Runs `action` on the values of `args`: now, or from the graph of a `tf.function`."""
-    if tf.executing_eagerly():
-        return action(*(arg.numpy() if is_tensor(arg) else arg for arg in args))
-
-    def run(*values: Any) -> bool:
-        with eagerly():
-            action(*values)
-        return True
-
-    with tf.init_scope(), tf.device(None), tf.device("cpu:0"):
-        this_process = tf.constant(0).device
-    with tf.device(this_process):
-        return tf.numpy_function(run, args, tf.bool)
+def all_of(conditions: Iterable[Bool]) -> Bool:
+    tensors = [condition for condition in conditions if condition is not True]
+    return functools.reduce(tf.logical_and, tensors) if tensors else True
 
 
-def at_call_time(key: Hashable, supply: Callable[[], Any], dtype: Any) -> Any:
-    """A scalar that the `tf.function` being traced gets from `supply()` before each call."""
-    if tf.executing_eagerly():
-        return supply()
-    graph = _function_graph()
-    captures = graph._function_captures
-    if key not in captures.by_ref_internal:
-        spec = tf.TensorSpec([], dtype)
-        with graph.control_dependencies(None):
-            placeholder = graph.capture_call_time_value(supply, spec, key)
+def only_if(predicate: Bool, build: Callable[[], list[Any]]) -> list[Any]:
+    """`build()`, whose tensors are computed only if `predicate` holds and are otherwise blank."""
+    if predicate is True:
+        return build()
+    built: list[Any] = []
 
-        # TensorFlow's own wrapper validates the value on every call, which costs more than a
-        # small histogram, and cannot pass it into the branch of a cond.
-        def external() -> list[Any]:
-            return [at_call_time(key, supply, dtype)]
+    def then() -> list[Tensor]:
+        built.extend(build())
+        return [tf.identity(True), *filter(is_tensor, built)]
 
-        external.output_spec = spec  # type: ignore[attr-defined]
-        captures.add_or_replace(key, external, placeholder, spec, is_by_ref=True)
-    return captures.by_ref_internal[key]
+    def blank(like: Tensor) -> Tensor:
+        if in_xla() or like.shape.rank == 0:  # XLA's branches must agree in shape
+            return tf.zeros(like.shape, like.dtype)
+        return tf.zeros([0], like.dtype)
 
-
-def on_every_call(action: Callable[[], None]) -> None:
-    """Runs `action` in Python before each call of the `tf.function` being traced."""
-    actions = attached(_function_graph(), "actions")
-    if action not in actions:
-        actions.append(action)
-    with tf.init_scope():
-        token = tf.constant(0.0)
-
-    def supply() -> Any:
-        for each in actions:
-            each()
-        return token
-
-    at_call_time(("safesummary", id(actions)), supply, token.dtype)
-
-
-def _function_graph() -> Any:
-    graph = ops.get_default_graph()
-    while graph.is_control_flow_graph:
-        graph = graph.outer_graph
-    return graph
+    _, *tensors = tf.cond(predicate, then, lambda: [False, *map(blank, filter(is_tensor, built))])
+    return [tensors.pop(0) if is_tensor(item) else item for item in built]
 
 
 def _in_defun() -> bool:
     return isinstance(ops.get_default_graph(), function._FuncGraph)
 
 
-def _spec(tensor: Any) -> Any:
+def _spec(tensor: Tensor) -> tf.TensorSpec:
     rank = tensor.shape.rank
     return tf.TensorSpec(None if rank is None else [None] * rank, tensor.dtype.base_dtype)
 
 
-def _shaped(tensors: Sequence[Any], specs: Sequence[Any]) -> list[Any]:
+def _shaped(tensors: Sequence[Tensor], specs: Sequence[tf.TensorSpec]) -> list[Tensor]:
     for tensor, spec in zip(tensors, specs):
         tensor.set_shape(spec.shape)
     return list(tensors)
 
 
-def _bind(body: Callable[..., Any], signature: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+def _bind(body: Callable[..., Tensor], signature: tuple[Hashable, ...]) -> tuple[Any, list[Any]]:
     """`body` as a function of its tensors alone, and their specs."""
 
-    def bound(*tensors: Any) -> list[Any]:
+    def bound(*tensors: Tensor) -> list[Tensor]:
         rest = iter(tensors)
         return list(body(*(next(rest) if isinstance(a, tf.TensorSpec) else a for a in signature)))
 
@@ -202,17 +168,21 @@ def _bind(body: Callable[..., Any], signature: tuple[Any, ...]) -> tuple[Any, li
 
 
 @functools.lru_cache(maxsize=None)
-def _concrete(body: Callable[..., Any], signature: tuple[Any, ...], jit: bool, inline: bool) -> Any:
+def _concrete(
+    body: Callable[..., Tensor], signature: tuple[Hashable, ...], jit: bool, inline: bool
+) -> Any:
     bound, specs = _bind(body, signature)
     extras: dict[str, Any] = {"jit_compile": True} if jit else {}
-    if not inline and not tf.version.VERSION.startswith("1."):
+    if not inline and "experimental_attributes" in inspect.signature(tf.function).parameters:
         extras["experimental_attributes"] = {"_noinline": True}
     with tf.init_scope(), tf.device(None):
         return tf.function(bound, autograph=False, **extras).get_concrete_function(*specs)
 
 
 @functools.lru_cache(maxsize=None)
-def _defined(body: Callable[..., Any], signature: tuple[Any, ...], jit: bool, inline: bool) -> Any:
+def _defined(
+    body: Callable[..., Tensor], signature: tuple[Hashable, ...], jit: bool, inline: bool
+) -> Any:
     with tf.Graph().as_default():  # away from the caller's device and name scopes
         defined = _defun(*_bind(body, signature), noinline=(jit or not inline) or None)
     if jit:
@@ -222,11 +192,13 @@ def _defined(body: Callable[..., Any], signature: tuple[Any, ...], jit: bool, in
     return defined
 
 
-def _defun(body: Callable[..., Any], specs: Sequence[Any], **attributes: Any) -> Any:
+def _defun(
+    body: Callable[..., Tensor], specs: Sequence[tf.TensorSpec], **attributes: object
+) -> Any:
     """Traces `body`. The name ends in a hash of the definition, so that graphs can be merged."""
     results = []
 
-    def traced(*inputs: Any) -> Any:
+    def traced(*inputs: Tensor) -> Tensor:
         results.append(body(*_shaped(inputs, specs)))
         return results[0]
 

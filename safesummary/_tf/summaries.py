@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from tensorflow.compat import v2 as tf
-from tensorflow.python.distribute import device_util
 from tensorflow.python.distribute.summary_op_util import skip_summary
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
@@ -23,6 +21,7 @@ from tensorflow.python.summary import summary as summary_v1
 from tensorflow.python.summary.writer.writer import SummaryToEventTransformer
 
 from .context import building_for_export, in_session_graph
+from .types import Bool, DType, SummaryWriter, Tensor, TensorLike
 
 __all__ = [
     "SummaryToEventTransformer",
@@ -49,11 +48,11 @@ def state() -> Any:
     return summary_ops_v2._summary_state
 
 
-def default_writer() -> Any:
+def default_writer() -> SummaryWriter | None:
     return state().writer if hasattr(summary_ops_v2, "_summary_state") else None
 
 
-def recording() -> Any:
+def recording() -> Bool:
     """The `record_if` condition: a bool, or a tensor if only the running graph can tell.
 
     Unlike `should_record_summaries()`, it holds on every replica.
@@ -74,7 +73,7 @@ def full_tag(name: str) -> str:
     return f"{scope}/{name}" if scope else name
 
 
-def add_to_summary_ops(written: Any) -> None:
+def add_to_summary_ops(written: Tensor) -> None:
     """Makes `all_v2_summary_ops()` find a write."""
     ops.add_to_collection(ops.GraphKeys._SUMMARY_COLLECTION, written)
 
@@ -84,7 +83,7 @@ def forwards_to_v2() -> bool:
     return hasattr(summary_v1, "_should_invoke_v2_op") and summary_v1._should_invoke_v2_op()
 
 
-def forwarded_step() -> Any:
+def forwarded_step() -> TensorLike:
     return summary_v1._get_step_for_v2()
 
 
@@ -92,43 +91,40 @@ def forwarding_scope(name: str, family: str | None) -> Any:
     return summary_v1._compat_summary_scope(name, family)
 
 
-def is_exportable(writer: Any) -> bool:
+def is_exportable(writer: SummaryWriter) -> bool:
     """Whether a graph that uses `writer` can be saved and run in another process."""
     trackable = isinstance(writer, summary_ops_v2._TrackableResourceSummaryWriter)
     return trackable or in_session_graph() or building_for_export()
 
 
-def handle(writer: Any) -> Any:
+def handle(writer: SummaryWriter) -> Tensor:
     return writer._resource
 
 
-def unflushed_writer(logdir: str, suffix: str) -> Any:
+def unflushed_writer(logdir: str, suffix: str) -> SummaryWriter:
     """A native writer that touches the disk only when told to, so that writes cannot fail."""
     return stock(summary_ops_v2.create_file_writer_v2)(logdir, NEVER, NEVER, suffix)
 
 
-def restart(writer: Any, logdir: str) -> None:
+def restart(writer: SummaryWriter, logdir: str) -> None:
     """Moves an `unflushed_writer` to a new file. Its handle is dead in between."""
     with tf.device("cpu:0"):
         gen_summary_ops.close_summary_writer(writer._resource)
         gen_summary_ops.create_summary_file_writer(writer._resource, logdir, NEVER, NEVER, "")
 
 
-def private_variable(value: Any) -> Any:
-    """A variable on the device being traced for, unseen by strategies, creators and models."""
-    device = device_util.current()
-    device = "cpu:0" if "CPU" in device else device  # XLA takes every logical CPU for the first
-    with tf.init_scope(), tf.device(device) if device else contextlib.nullcontext():
+def private_variable(value: TensorLike, device: str) -> tf.Variable:
+    """A variable that strategies, creators and models do not see."""
+    with tf.init_scope(), tf.device(None), tf.device(device):
         return resource_variable_ops.ResourceVariable(value, trainable=False, name="safesummary")
 
 
-def is_per_replica(value: Any) -> bool:
+def read(variable: Tensor, dtype: DType) -> Tensor:
+    return resource_variable_ops.read_variable_op(variable, dtype)
+
+
+def is_per_replica(value: object) -> bool:
     return any(base.__name__ == "PerReplica" for base in type(value).__mro__)
-
-
-def uses_of(tensor: Any) -> list[Any]:
-    """The ops of the graph being built that read `tensor`."""
-    return ops.get_default_graph().capture(tensor).consumers()
 
 
 def eager_runtime_started() -> bool:

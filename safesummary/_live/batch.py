@@ -1,0 +1,198 @@
+"""Gathers the summaries of a traced graph, so that they are reduced and leave it together.
+
+Nothing is built while a graph is traced but its entries. When the trace ends, the entries become a
+few reductions and one op that hands their results to Python, or under XLA to the ring.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import time
+from typing import Any, Callable, Hashable, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from .. import _tf
+from .._core import ledger, options
+from .._core.guard import guard
+from .._measure.parcel import Binning, Parcel, Part, resolve
+from .._tf import calls, tf
+from .._tf.types import Bool, Graph, Op, Tensor
+from . import destination, flusher, ring
+from .sink import Sink
+
+Receive = Callable[[Optional[Sink], float, list], Any]
+"""Takes the call's sink, its time and the values of the parts."""
+
+
+class _Entry(NamedTuple):
+    position: int
+    """Among the graph's ops."""
+    group: Hashable
+    """Entries of one `record_if` are reduced under one condition."""
+    parts: list[Part]
+    """The first says whether the entry is recorded."""
+    destination: destination.Destination
+    receive: Receive
+
+
+def submit(
+    parts: Sequence[Part], receive: Receive, when: Bool = True, group: Hashable = None
+) -> Any:
+    """Has `receive` called with the values of `parts`: now, or whenever the graph runs."""
+    if tf.executing_eagerly():
+        ring.drain()
+        sink = destination.default_sink()
+        values = [x.numpy() if _tf.is_tensor(x) else x for x in map(resolve, parts)]
+        result = receive(sink, time.time(), values)
+        if sink:
+            sink.flush_if_full()
+        return result
+    graph = tf.compat.v1.get_default_graph()
+
+    def capture(part: Part) -> Part:
+        if isinstance(part, Binning):
+            return Binning(*map(capture, part))
+        return graph.capture(part) if _tf.is_tensor(part) else part
+
+    batch, token = _batch_of(graph), _token(own=True)
+    if _tf.in_xla():
+        batch.ring = list(map(graph.capture, ring.handles()))
+        _tf.on_every_call(ring.drain)
+    if options.current().stop_after:
+        # An error from inside the graph would arrive as an OpError, not as Diverged.
+        _tf.on_every_call(flusher.stop_if_diverged)
+    batch.token, parts = token, [capture(part) for part in (when, *parts)]
+    group = None if when is True else group
+    batch.entries.append(_Entry(calls.position(), group, parts, destination.current(), receive))
+    return None
+
+
+def send(tensors: Sequence[Tensor], receive: Callable[[Sink | None, list[Any]], None]) -> None:
+    """`submit`, for small tensors that are no summary."""
+    parts = [tf.convert_to_tensor(tensor) for tensor in tensors]
+    submit(parts, lambda sink, _, values: receive(sink, values))
+
+
+def keep_in_order(tensor: Tensor) -> Tensor:
+    """Makes the ops that take `tensor` run in their place among the graph's summaries."""
+    for graph in reversed(list(calls.enclosing_graphs())):
+        tensor = graph.capture(tensor)
+        _batch_of(graph).marks[id(tensor)] = tensor
+    return tensor
+
+
+def _token(own: bool = False) -> Tensor:
+    """The number of the sink that a call writes to. Every function that logs takes it."""
+    if tf.executing_eagerly():
+        return destination.default_token()
+    *_, graph = calls.enclosing_graphs()
+    token = calls.call_time_input("safesummary", _token, tf.TensorSpec([], tf.int32))
+    chosen = None if own else destination.current()
+    if chosen and chosen.sink and not chosen.follows_call:
+        _tf.attached(graph, "sinks").append(chosen.sink)
+        with graph.as_default(), graph.control_dependencies(None):
+            token = tf.constant(chosen.sink.number, tf.int32)
+    return keep_in_order(token)
+
+
+def _batch_of(graph: Graph) -> _Batch:
+    batches = _tf.attached(graph, "batches")
+    replica = _tf.replica_id()  # chaining replicas to each other would deadlock a collective
+    batches.extend(_Batch(graph, number) for number in range(len(batches), replica + 1))
+    # A strategy enters the graph once for each replica, so a trace may end more than once.
+    calls.when_traced(graph, batches[replica].emit)
+    return batches[replica]
+
+
+class _Batch:
+    def __init__(self, graph: Graph, replica: int) -> None:
+        self.graph, self.replica = graph, replica
+        self.entries: list[_Entry] = []
+        self.marks: dict[int, Tensor] = {}
+        self.token: Tensor = None
+        self.ring: list[Tensor] = []
+        self.last: list[Op] = []
+        self.emitted_to = 0
+
+    def emit(self) -> None:
+        """Builds the entries' ops, chained in order with the branches and calls that also log."""
+        if not self.marks:
+            return
+        users = calls.stateful_users(self.marks.values(), since=self.emitted_to)
+        placed = [*users, *((entry.position, entry) for entry in self.entries)]
+        items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+        self.entries, self.marks = [], {}
+        with guard("tf.function"), _tf.unobserved(), calls.apart(self.graph):
+            for are_entries, run in itertools.groupby(items, lambda x: isinstance(x, _Entry)):
+                for op in [self._carry(list(run))] if are_entries else run:
+                    calls.must_run(op) if are_entries else calls.run_after(op, self.last)
+                    self.last = [op]
+        self.emitted_to = calls.position()
+
+    def _carry(self, entries: list[_Entry]) -> Op:
+        groups: dict[Hashable, list[int]] = collections.defaultdict(list)
+        for index, entry in enumerate(entries):
+            groups[entry.group].append(index)
+        delivery = _Delivery(entries, self.replica)
+        tensors, conditions, alarms = [self.token], [], [tf.constant(False)]
+        with _tf.compiled(bool(self.ring)):
+            for indices in groups.values():
+                parts = [part for index in indices for part in entries[index].parts]
+                parcel, condition = Parcel(parts), _any([entries[i].parts[0] for i in indices])
+                packed = _tf.only_if(condition, lambda: parcel.pack(parts))  # noqa: B023
+                delivery.groups.append((indices, parcel, len(packed)))
+                tensors += [tf.convert_to_tensor(condition), *packed]
+                conditions.append(condition)
+                alarms += parcel.alarms(packed) if self.ring else []
+        if self.ring:
+            records = tf.add_n([tf.cast(entry.parts[0], tf.int64) for entry in entries])
+            with tf.control_dependencies(self.last):
+                return ring.append(self.ring, tensors, records, tf.reduce_any(alarms), delivery.run)
+
+        def hand_over() -> list[Tensor]:
+            return _tf.in_python(delivery.run_from_graph, tensors).outputs
+
+        with tf.control_dependencies(self.last):
+            return _tf.only_if(_any(conditions), hand_over)[0].op
+
+
+class _Delivery:
+    """The Python end of one `_carry`. It holds no part of the graph."""
+
+    def __init__(self, entries: list[_Entry], replica: int) -> None:
+        self.entries = [(len(entry.parts), entry.destination, entry.receive) for entry in entries]
+        self.groups: list[tuple[list[int], Parcel, int]] = []
+        self.replica, self.stopping = replica, False
+
+    def run_from_graph(self, *arrays: np.ndarray) -> None:
+        if self.stopping:  # a loop inside one tf.function never reaches the next call
+            flusher.stop_if_diverged()
+        ring.drain(self.replica)
+        self.run(time.time(), list(arrays))
+        self.stopping = ledger.must_stop()
+
+    def run(self, when: float, arrays: list[np.ndarray]) -> None:
+        token, rest, found = int(arrays[0]), iter(arrays[1:]), {}
+        for indices, parcel, length in self.groups:
+            recorded, packed = next(rest), list(itertools.islice(rest, length))
+            values = iter(parcel.unpack(packed) if recorded else ())
+            for index in indices:
+                found[index] = list(itertools.islice(values, self.entries[index][0]))
+        used = set()
+        for index, (_, chosen, receive) in enumerate(self.entries):
+            if found[index] and found[index][0]:
+                sink = chosen.resolve(token)
+                used.add(sink)
+                with guard("tf.function"):
+                    receive(sink, when, found[index][1:])
+        for sink in filter(None, used):
+            sink.flush_if_full()
+
+
+def _any(conditions: list[Bool]) -> Bool:
+    if any(condition is True for condition in conditions):
+        return True
+    distinct = list({id(condition): condition for condition in conditions}.values())
+    return distinct[0] if len(distinct) == 1 else tf.reduce_any(distinct)
