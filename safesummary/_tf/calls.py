@@ -97,8 +97,9 @@ def run_after(op: Op, earlier: list[Op]) -> None:
 
 
 def must_run(op: Op) -> None:
-    if not op.graph._add_control_dependencies:  # while that is on, TensorFlow sees to it
-        op.graph.control_outputs.append(op)
+    # Through a no-op, because TensorFlow may yet list `op` itself, and refuses a duplicate.
+    with tf.control_dependencies([op]):
+        op.graph.control_outputs.append(tf.no_op())
 
 
 def in_python(action: Callable[..., None], tensors: Sequence[Tensor]) -> Op:
