@@ -10,7 +10,7 @@ import threading
 from typing import Any, Callable
 
 from .._core import ledger, options
-from . import patch
+from . import patch, watch_routes
 from .routes import ROUTES, Route
 
 _lock = threading.RLock()
@@ -48,8 +48,8 @@ def install(**chosen: Any) -> Installation:
     options.configure(**chosen)
     with _lock:
         was_installed, _installed = _installed, True
-    if not was_installed:
-        for package in dict.fromkeys(route.package for route in ROUTES):
+    if not was_installed or chosen.get("watch"):
+        for package in dict.fromkeys(route.package for route in _wanted()):
             wrapt.register_post_import_hook(functools.partial(_patch_package, package), package)
     return installation
 
@@ -63,11 +63,15 @@ def uninstall() -> None:
             _undo.popitem()[1]()
 
 
+def _wanted() -> list[Route]:
+    return ROUTES + (watch_routes.ROUTES if options.current().watch else [])
+
+
 def _patch_package(package: str, module: Any) -> None:
     # TensorFlow 1 swaps its entry in sys.modules while it is being imported.
     version = str(getattr(sys.modules.get(package, module), "__version__", ""))
     numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    for route in ROUTES:
+    for route in _wanted():
         if route.package == package and _installed and route.exists(numbers):
             try:
                 *path, name = route.attribute.split(".")

@@ -1,0 +1,31 @@
+"""What `watch` finds. It needs no TensorFlow, so a finding can be pickled and read anywhere."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    """Where an optimizer's first update that was not finite came from.
+
+    Attributes:
+        update: its number, counting from 1.
+        epoch: in Keras' `fit`, as the progress bar counts it. Otherwise None.
+        batch: likewise.
+        origin: "batch", "weights", "forward", "backward", or "unknown".
+        culprit: the input, the weight or the type of the op; None if it is unknown.
+        layer: the innermost Keras layer around that op, or None.
+        file: with `line`, the user's own code that made the op, or None.
+        line: see `file`.
+        text: the whole message.
+    """
+
+    update: int
+    epoch: int | None
+    batch: int | None
+    origin: str
+    culprit: str | None
+    layer: str | None
+    file: str | None
+    line: int | None
+    text: str

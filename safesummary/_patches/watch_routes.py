@@ -1,0 +1,88 @@
+"""The further places that `install()` patches, only with the option `watch`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable
+
+from .._core import ledger
+from . import patch
+from .routes import Route
+
+_ELSEWHERE = {"jax": "JAX_DEBUG_NANS=1", "torch": "torch.autograd.set_detect_anomaly(True)"}
+
+# fmt: off
+_TENSORFLOW = [
+    ("training.optimizer", "Optimizer.apply_gradients", "optimizers:apply_gradients"),
+    ("training.experimental.loss_scale_optimizer",
+     "MixedPrecisionLossScaleOptimizer.apply_gradients", "optimizers:apply_gradients"),
+    ("client.session", "BaseSession.run", "sessions:run"),
+    ("eager.backprop", "GradientTape.gradient", "notes:tape_gradient"),
+    ("eager.backprop", "_gradient_function", "notes:op_gradient"),
+    ("ops.gradients_util", "_GradientsHelper", "notes:graph_gradients"),
+]
+_CALLBACKS = [
+    ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
+    ("CallbackList.on_train_batch_begin", "fit:begin_batch"),
+    ("CallbackList.on_train_end", "fit:end"),
+]
+_KERAS_3 = [
+    ("optimizers.base_optimizer", "BaseOptimizer.apply", "optimizers:apply"),
+    ("optimizers.loss_scale_optimizer", "LossScaleOptimizer._tf_apply", "optimizers:apply"),
+    ("layers.layer", "Layer.__call__", "notes:call_layer"),
+    ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight", "notes:unpack_batch"),
+    ("models.model", "Model.fit", "fit:fit"),
+    *(("callbacks.callback_list", *each) for each in _CALLBACKS),
+]
+_KERAS_2 = [
+    *((module, f"{name}.apply_gradients", "optimizers:apply_gradients") for module, name in [
+        ("optimizers.optimizer", "Optimizer"),
+        ("optimizers.legacy.optimizer_v2", "OptimizerV2"),
+        ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizer"),
+        ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizerV3")]),
+    ("engine.base_layer", "Layer.__call__", "notes:call_layer"),
+    ("engine.data_adapter", "unpack_x_y_sample_weight", "notes:unpack_batch"),
+    ("engine.training", "Model.fit", "fit:fit"),
+    *(("callbacks", *each) for each in _CALLBACKS),
+]
+# fmt: on
+
+
+def _on_tensorflow_backend(owner: Any, name: str, router: patch.Router) -> patch.Undo:
+    backend = sys.modules["keras.src.backend"].backend()
+    if backend == "tensorflow":
+        return patch.replace(owner, name, router)
+    if ledger.is_news("watch", "backend"):
+        hint = f" There, {_ELSEWHERE[backend]} finds a NaN." if backend in _ELSEWHERE else ""
+        ledger.say(f"watch cannot see the updates of Keras' {backend} backend.{hint}")
+    return lambda: None
+
+
+def _routes(
+    root: str,
+    table: list[tuple[str, str, str]],
+    exists: Callable[[tuple[int, ...]], bool] = lambda version: True,
+    apply: Callable[..., patch.Undo] = patch.replace,
+) -> list[Route]:
+    package = root.split(".")[0]
+    return [
+        Route(
+            package,
+            f"{root}.{module}",
+            name,
+            f"_watch.{to}",
+            f"{name} (watch)",
+            exists,
+            True,
+            apply,
+        )
+        for module, name, to in table
+    ]
+
+
+ROUTES = [
+    *_routes("tensorflow.python", _TENSORFLOW),
+    *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
+    *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
+    *_routes("tf_keras.src", _KERAS_2),
+]
