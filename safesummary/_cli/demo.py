@@ -1,4 +1,4 @@
-"""`safesummary demo`: one diverging model, logged by stock v1, stock TF2 and safesummary."""
+"""`safesummary demo`: one diverging model, logged in three ways, and one whose NaN is traced."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from .. import _report
 from .._api import v2 as api_v2
 from .._core import ledger
+from .._patches.install import install
 from .._tf import IS_V1, records, tf, v1
 
 STEPS = 80
@@ -47,6 +48,11 @@ def run(logdir: str | None) -> int:
 
     _say(f"\n$ safesummary report {shlex.quote(ours)}")
     _report.run(ours)
+
+    _say("\n4. safesummary run --watch, on a Keras model that learns distances between pairs")
+    with install(watch=True):
+        _train_on_pairs()
+
     _say(f"\nThe logs are in {logdir}. To see them:\n  tensorboard --logdir {shlex.quote(logdir)}")
     ledger.reset()  # the report has said what the digest would
     return 0
@@ -110,6 +116,23 @@ def _train(summary: Any, logdir: str) -> None:
     with summary.create_file_writer(logdir).as_default():
         for step in range(STEPS):
             train_and_log(tf.constant(step, tf.int64))
+
+
+def _train_on_pairs() -> None:
+    """The two halves of one pair are equal, and nothing else is wrong."""
+    keras = tf.keras
+
+    class Distance(keras.layers.Layer):  # type: ignore[name-defined]
+        def call(self, a: Any, b: Any) -> Any:
+            return tf.sqrt(tf.reduce_sum(tf.square(a - b), -1))
+
+    keras.utils.set_random_seed(0)
+    first, second = np.random.randn(2, 512, 8).astype(np.float32)
+    second[400] = first[400]
+    inputs, embed = [keras.Input([8]), keras.Input([8])], keras.layers.Dense(4)
+    model = keras.Model(inputs, Distance(name="distance")(*map(embed, inputs)))
+    model.compile("adam", "mse")
+    model.fit([first, second], np.ones(512), shuffle=False, verbose=0)
 
 
 def _describe_last_histogram(logdir: str) -> str:
