@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -18,5 +19,10 @@ def run(program: list[str], variables: dict[str, str]) -> int:
     environment = {**os.environ, **variables, "PYTHONPATH": path}
     command = [sys.executable, *program]
     if os.name == "nt":  # there, exec returns to the shell before the program ends
+        # The console sends Ctrl-C to the program too, which must have the time to save. An
+        # ignored signal would be inherited, but a handler is not.
+        for name in ("SIGINT", "SIGBREAK"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: None)
         return subprocess.call(command, env=environment)
     os.execve(sys.executable, command, environment)
