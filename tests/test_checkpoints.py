@@ -6,9 +6,13 @@ import pathlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_V1, NAN, v1
+from support import INF, IS_V1, NAN, v1
 
 import safesummary
+import safesummary.v1
+from safesummary._core import ledger
+from safesummary._patches import checkpoints
+from safesummary._report import report
 
 STEPS = range(1, 21)
 
@@ -20,7 +24,7 @@ def weight_at(step):
 def with_saver(directory, steps=STEPS, numbered=True):
     with tf.Graph().as_default() as graph, v1.Session() as session:
         weight = v1.Variable(weight_at(0), name="weight")
-        v1.Variable(NAN, trainable=False).initializer.run()
+        v1.Variable(-INF, trainable=False).initializer.run()
         saver = v1.train.Saver([weight] if steps != STEPS else None, max_to_keep=3)
         existing = v1.train.get_checkpoint_state(str(directory))
         saver.recover_last_checkpoints(existing.all_model_checkpoint_paths if existing else [])
@@ -81,7 +85,8 @@ def test_the_last_finite_checkpoint_survives_where_stock_loses_it(train, options
     assert restore(ours / "last_finite") == 3 and np.isnan(restore(ours))
     assert set(os.listdir(ours)) == {*os.listdir(stock), "last_finite"}
     (line,) = said()
-    assert f"kept the last finite checkpoint as {ours / 'last_finite'}" in line
+    assert line.startswith("safesummary: saving weights that are not finite; kept the last finite")
+    assert f" checkpoint as {ours / 'last_finite'}" in line
 
 
 @pytest.mark.parametrize("train, options", WAYS)
@@ -106,3 +111,167 @@ def test_a_failure_to_keep_it_only_warns(tmp_path, said):
     assert tf.train.latest_checkpoint(str(tmp_path)).endswith("model-20")
     (line,) = said()
     assert line.endswith("the save itself goes ahead.")
+
+
+def overflow(tmp_path, steps, numbered=True, logs_first=True, bad=lambda step: step >= 4):
+    """The weight is the step, and NaN from 8. The loss overflows while it is still finite."""
+    (tmp_path / "far" / "away").mkdir(parents=True, exist_ok=True)
+    with tf.Graph().as_default(), v1.Session() as session:
+        weight, loss = v1.Variable(0.0, name="weight"), v1.placeholder(tf.float32, [])
+        summary = safesummary.v1.scalar("loss", loss)
+        saver, path = v1.train.Saver(max_to_keep=2), str(tmp_path / "far" / "away" / "model")
+        with v1.summary.FileWriter(str(tmp_path / "logs")) as writer:
+            for step in steps:
+                weight.load(step if step < 8 else NAN, session)
+                for action in ("log", "save") if logs_first else ("save", "log"):
+                    if action == "save":
+                        saver.save(session, path, step if numbered else None)
+                    else:
+                        value = INF if bad(step) else 1
+                        writer.add_summary(session.run(summary, {loss: value}), step)
+    return tmp_path / "far" / "away" / "last_finite"
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_the_checkpoint_from_before_the_loss_overflowed_is_kept(numbered, tmp_path, said):
+    safesummary.install()
+    kept = overflow(tmp_path, range(12), numbered)
+    path = tf.train.latest_checkpoint(str(kept))
+    assert tf.train.load_variable(path, "weight") == 3
+    assert [line for line in said() if "kept" in line] == [
+        f"safesummary: 'loss' is not finite at step 4; kept the last finite checkpoint as {path}"
+    ]
+    assert report(tmp_path / "logs").runs[0].checkpoint == os.path.realpath(path)
+
+
+def test_the_report_passes_over_a_save_of_the_bad_step_itself(tmp_path):
+    safesummary.install()
+    overflow(tmp_path, range(12), logs_first=False)
+    assert tf.train.load_variable(report(tmp_path / "logs").runs[0].checkpoint, "weight") == 3
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_a_job_that_is_resumed_dead_leaves_the_kept_checkpoint_alone(numbered, tmp_path):
+    safesummary.install()
+    overflow(tmp_path, range(6), numbered)
+    checkpoints._series.clear(), ledger.reset()  # as in a new process
+    kept = overflow(tmp_path, range(6, 12), numbered)
+    assert tf.train.load_variable(str(kept), "weight") == 3
+
+
+def test_values_that_come_and_go_do_not_fill_the_disk(tmp_path, said):
+    safesummary.install()
+    kept = overflow(tmp_path, range(8), bad=lambda step: step % 2)
+    assert sorted(path.stem for path in kept.glob("*.index")) == ["model-5", "model-6"]
+    assert sum("kept" in line for line in said()) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
+@pytest.mark.parametrize("value", [NAN, INF, -INF])
+def test_state_is_judged_but_a_mask_and_a_large_sum_are_not(dtype, value, tmp_path, said):
+    safesummary.install()
+    with tf.Graph().as_default(), v1.Session() as session:
+        fed = v1.placeholder(tf.float32, [2])
+        state = v1.Variable(tf.zeros([2], dtype), trainable=False, name="state")
+        v1.Variable([0, -INF]), v1.Variable([3e38, 3e38]), v1.Variable(INF, trainable=False)
+        update, saver = state.assign(tf.cast(fed, dtype)), v1.train.Saver(max_to_keep=1)
+        session.run(v1.global_variables_initializer())
+        for step in range(4):
+            session.run(update, {fed: [1, value if step > 1 else 1]})
+            saver.save(session, str(tmp_path / "m"), tf.constant(step))
+    kept = tmp_path / "last_finite" / "m-1"
+    assert said() == [
+        "safesummary: saving 'state:0', which is not finite; "
+        f"kept the last finite checkpoint as {kept}"
+    ]
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("spoil", ["statistics", "slot", "slot of a legacy optimizer"])
+def test_a_manager_judges_all_of_a_keras_model(spoil, tmp_path):
+    safesummary.install()
+    model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.BatchNormalization()])
+    optimizer = v1.train.AdamOptimizer() if "legacy" in spoil else tf.keras.optimizers.Adam()
+    trained = [tf.Variable([1.0])] if "legacy" in spoil else model.trainable_weights
+    optimizer.apply_gradients([(tf.ones([1]), weight) for weight in trained])
+    saved = tf.train.Checkpoint(model=model, optimizer=optimizer, trained=trained[0])
+    manager = tf.train.CheckpointManager(saved, str(tmp_path), 1)
+    manager.save()
+    slots = optimizer.variables
+    slots = slots if isinstance(slots, list) else slots()
+    vectors = [v for v in (model.weights if spoil == "statistics" else slots) if len(v.shape)]
+    vectors[-1].assign([INF])
+    manager.save()
+    assert tf.train.latest_checkpoint(str(tmp_path / "last_finite")).endswith("ckpt-1")
+
+
+def test_with_nothing_finite_to_keep_it_says_so(tmp_path, said):
+    safesummary.install()
+    with_saver(tmp_path, range(4, 8))
+    assert said() == [
+        "safesummary: saving weights that are not finite, with no finite checkpoint to keep."
+    ]
+
+
+def test_a_saver_is_checked_in_its_own_run_and_only_scalars_come_back(tmp_path):
+    class Counting(v1.Session):
+        def run(self, *args):
+            results.append(super().run(*args))
+            return results[-1]
+
+    safesummary.install()
+    results = []
+    with tf.Graph().as_default(), Counting() as session:
+        weights = [v1.Variable(tf.ones([size])) for size in (3, 3, 4)]
+        session.run(v1.variables_initializer(weights))
+        v1.train.Saver().save(session, str(tmp_path / "m"), 0)
+    assert len(results) == 2 and sorted(results[1][0]) == [4, 6]
+
+
+def test_a_savers_own_error_is_raised_as_on_stock(tmp_path, said):
+    (tmp_path / "file").touch()
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.Variable(1.0).initializer.run()
+        saver, errors = v1.train.Saver(), []
+        for disable in (True, False):
+            with safesummary.install(disable=disable), pytest.raises(Exception) as raised:
+                saver.save(session, str(tmp_path / "file" / "m"), 0)
+            errors.append(raised.type)
+    assert errors[0] is errors[1] and said() == []
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_the_last_finite_backup_outlives_fit(package, tmp_path, said):
+    keras = pytest.importorskip(package)
+    safesummary.install()
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, use_bias=False)])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    callbacks = [
+        keras.callbacks.LambdaCallback(lambda epoch, _: model.set_weights([weight_at(epoch)])),
+        keras.callbacks.BackupAndRestore(str(tmp_path / "backup")),
+    ]
+    model.fit(np.ones([1, 1]), np.ones(1), epochs=6, callbacks=callbacks, verbose=0)
+    (line,) = said()
+    path = line.split(" as ")[-1]
+    if path.endswith(".h5"):
+        model.load_weights(path)
+        assert '"epoch": 4' in pathlib.Path(path).with_name("training_metadata.json").read_text()
+    else:
+        tf.train.Checkpoint(model=model).read(path).expect_partial()
+    assert model.get_weights()[0] == 3
+
+
+@pytest.mark.tf2
+def test_keras_own_loss_counts_though_nothing_logs_it(tmp_path, said):
+    safesummary.install()
+    model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1, use_bias=False)])
+    saving = tf.keras.callbacks.ModelCheckpoint(
+        str(tmp_path / "m.weights.h5"), save_weights_only=True
+    )
+    saving.set_model(model)
+    for epoch, loss in enumerate([1, 1, INF, INF]):
+        model.set_weights([weight_at(epoch)])
+        saving.on_epoch_end(epoch, {"loss": loss})
+    model.load_weights(str(tmp_path / "last_finite" / "m.weights.h5"))
+    assert model.get_weights()[0] == 1 and "the loss is not finite; kept the last" in said()[0]

@@ -24,16 +24,20 @@ from .._portable.call import Point, after
 from .._tf import summaries, tf, v1
 from .._tf.types import Int, Op, Proto, SummaryWriter, Tensor, TensorLike, Values
 from .dispatch import Context, Summary, cannot_leave_xla, log
+from .tracing import graph, trace_export, trace_on
 
 __all__ = [
     "audio",
     "create_file_writer",
     "experimental",
     "flush",
+    "graph",
     "histogram",
     "image",
     "scalar",
     "text",
+    "trace_export",
+    "trace_on",
     "write",
 ]
 

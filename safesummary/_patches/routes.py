@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable, NamedTuple
 
 from . import patch
@@ -9,6 +10,7 @@ from . import patch
 _TF = "tensorflow.python."
 _KINDS = ("histogram", "scalar", "image", "audio", "text")
 _WRITER_METHODS = "__init__ add_summary add_graph add_meta_graph add_run_metadata add_session_log"
+_BOARD_METHOD = re.compile(r"on_|set_model|_(log|write_keras|configure|start|stop|push)_")
 
 
 def _any(version: tuple[int, ...]) -> bool:
@@ -38,9 +40,28 @@ def _tensorflow(module: str, attribute: str, *rest: str, **more: object) -> Rout
     return Route("tensorflow", _TF + module, attribute, *rest, **more)  # type: ignore[arg-type]
 
 
-def _keras(package: str, module: str, exists: Callable[[tuple[int, ...]], bool]) -> Route:
-    target = "ModelCheckpoint._save_model", "_patches.savers:keras_save", "Keras checkpoints"
-    return Route(package, f"{package}.{module}", *target, exists, wraps=True)
+def _board_methods(module: object, name: str, router: patch.Router) -> patch.Undo:
+    """Patches those of the callback's hooks and their steps that this Keras has."""
+    board = getattr(module, name)
+    undos = [patch.replace(board, m, router) for m in list(vars(board)) if _BOARD_METHOD.match(m)]
+
+    def undo() -> None:
+        for each in undos:
+            each()
+
+    return undo
+
+
+def _keras(
+    package: str, checkpoint: str, board: str, exists: Callable[[tuple[int, ...]], bool]
+) -> list[Route]:
+    """The routes of one Keras, given the modules that hold these two callbacks."""
+    saves = "ModelCheckpoint._save_model", "_patches.savers:keras_save", "Keras checkpoints"
+    logs = "TensorBoard", "_patches.keras_board:run", "Keras' TensorBoard callback"
+    return [
+        Route(package, f"{package}.{checkpoint}", *saves, exists, wraps=True),
+        Route(package, f"{package}.{board}", *logs, exists, wraps=True, apply=_board_methods),
+    ]
 
 
 def _tensorboard(kind: str) -> Route:
@@ -62,10 +83,16 @@ ROUTES = [
                   exists=_since(2, 16)) for kind in _KINDS),
     *(_tensorflow("ops.summary_ops_v2", name, f"_api.v2:{name}", f"tf.summary.{name}", **_V2)
       for name in ("write", "write_raw_pb", "set_step", "flush")),
+    *(_tensorflow("ops.summary_ops_v2", name, f"_api.tracing:{name}", f"tf.summary.{name}", **_V2)
+      for name in ("trace_on", "trace_export", "graph")),
     _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_api.v2:create_file_writer",
                 "tf.summary.create_file_writer", **_V2),
     _tensorflow("eager.polymorphic_function.function_context", "_enclosing_xla_context",
-                "_tf.context:retrace_for_xla", "nested functions under XLA", **_V2, **_WRAPS),
+                "_tf.context:retrace_for_xla", "nested functions under XLA",
+                exists=_since(2, 11), **_WRAPS),
+    _tensorflow("eager.function_context", "_enclosing_xla_context",
+                "_tf.context:retrace_for_xla", "nested functions under XLA",
+                exists=lambda version: version == (2, 10), **_WRAPS),
     # The graph API, and the ops that older wrappers call directly.
     *(_tensorflow("summary.summary", kind, f"_api.v1:{kind}", f"tf.compat.v1.summary.{kind}")
       for kind in _KINDS),
@@ -86,12 +113,19 @@ ROUTES = [
     _tensorflow("training.checkpoint_management", "CheckpointManager.save",
                 "_patches.savers:manager_save", "CheckpointManager checkpoints",
                 exists=lambda version: version < (2,), **_WRAPS),
-    _keras("keras", "src.callbacks.model_checkpoint", _since(3)),
-    _keras("keras", "src.callbacks", lambda version: (2, 13) <= version < (3,)),
-    _keras("tf_keras", "src.callbacks", _any),
     _tensorflow("training.basic_session_run_hooks", "NanTensorHook.after_run",
                 "_patches.estimator:after_run", "Estimator's NaN loss", **_WRAPS),
     _tensorflow("training.basic_session_run_hooks", "SummarySaverHook.begin",
                 "_patches.estimator:begin_summaries", "Estimator's NaN loss", **_WRAPS),
+    # Keras' callbacks. Keras 2 backs up through a CheckpointManager.
+    *_keras("keras", "src.callbacks.model_checkpoint", "src.callbacks.tensorboard", _since(3)),
+    *_keras("keras", "src.callbacks", "src.callbacks", lambda version: (2, 13) <= version < (3,)),
+    *_keras("keras", "callbacks", "callbacks", lambda version: (2, 10) <= version < (2, 13)),
+    *_keras("tf_keras", "src.callbacks", "src.callbacks", _any),
+    Route("keras", "keras.src.callbacks.backup_and_restore", "BackupAndRestore._save_model",
+          "_patches.savers:keras_backup", "Keras backups", _since(3, 1), wraps=True),
+    _tensorflow("keras.callbacks_v1", "TensorBoard", "_patches.keras_board:run",
+                "Keras' TensorBoard callback", exists=lambda version: version < (2,),
+                apply=_board_methods, **_WRAPS),
 ]
 # fmt: on

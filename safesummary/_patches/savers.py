@@ -1,82 +1,120 @@
-"""The three ways of saving, each described to `checkpoints.protect`."""
+"""The ways of saving, each described to `checkpoints.protect`."""
 
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, TypeVar
 
+import numpy as np
+import wrapt
+
+from .._core import kept
 from .._tf import tf, training, v1
-from . import checkpoints
+from .._tf.training import Callback
+from .._tf.types import Int, Tensor
+from . import checkpoint_files
+from .checkpoints import Protection, Saving, protect
+
+T = TypeVar("T")
 
 
 def saver_save(
-    stock: Callable[..., Any], self: Any, sess: Any, save_path: Any, *args: Any, **kwargs: Any
-) -> Any:
-    def weights() -> Iterator[Any]:
-        saved = training.saver_variables(self)
-        if sess is None or (tf.executing_eagerly() and not hasattr(sess, "graph")):
-            return _values(filter(_is_trainable, saved or ()))
-        trainable = sess.graph.get_collection(v1.GraphKeys.TRAINABLE_VARIABLES)
-        names = {getattr(variable, "name", None) for variable in saved or trainable}
-        # Fetched as they are, because the graph may be finalized.
-        return (sess.run(variable) for variable in trainable if variable.name in names)
-
-    def at_risk() -> list[str]:
+    stock: Callable[..., T],
+    self: v1.train.Saver,
+    sess: v1.Session | None,
+    save_path: str | os.PathLike[str],
+    global_step: Int | None = None,
+    *args: object,
+    **kwargs: object,
+) -> T:
+    def describe() -> Saving:
         path = os.fsdecode(save_path)
-        series = checkpoints.listed_in(os.path.dirname(path))
-        return [
-            *(p for p in series if os.path.basename(p).startswith(os.path.basename(path))),
+        directory, name = os.path.split(path)
+
+        def on_disk() -> list[str]:
+            listed = checkpoint_files.listed_in(directory)
+            return [*(each for each in listed if os.path.basename(each).startswith(name)), path]
+
+        session = sess if hasattr(sess, "graph") else None
+        return Saving(path, training.saver_variables(self, session), on_disk, session)
+
+    protection = Protection(self, describe)
+    if global_step is None or tf.executing_eagerly() or sess is None:
+        protection.check()
+    else:
+        sess = _Checking(sess, protection)
+    return protection.record(stock(self, sess, save_path, global_step, *args, **kwargs))
+
+
+class _Checking(wrapt.ObjectProxy):
+    """A Session that checks the variables in the very run that saves them.
+
+    A run of our own would optimise the whole graph once more, which takes as long as a first
+    save. The verdict is still in time, because a Saver deletes old checkpoints only afterwards.
+    """
+
+    def __init__(self, session: v1.Session, protection: Protection) -> None:
+        super().__init__(session)
+        self._self_protection = protection
+
+    def run(self, fetch: Tensor, feed_dict: dict[str, str] | None = None) -> object:
+        session, results = self.__wrapped__, []
+        if not feed_dict:  # it reads the global step
+            return session.run(fetch)
+
+        def together(checks: list[Tensor]) -> list[np.ndarray]:
+            try:
+                totals, result = session.run([checks, fetch], feed_dict)
+            except tf.errors.OpError:  # each alone then shows whose error it is
+                return session.run(checks)
+            results.append(result)
+            return totals
+
+        overwrites = any(map(self._self_protection.would_lose, feed_dict.values()))
+        self._self_protection.check(None if overwrites else together)
+        return results[0] if results else session.run(fetch, feed_dict)
+
+
+def manager_save(
+    stock: Callable[..., T], self: tf.train.CheckpointManager, *args: Any, **kwargs: Any
+) -> T:
+    def describe() -> Saving | None:
+        if not training.manager_will_save(self, *args, **kwargs):
+            return None
+        prefix = training.manager_prefix(self)
+        # Keras 2 backs up through a manager, and deletes that directory when `fit` ends.
+        above = os.path.join(os.path.dirname(os.path.dirname(prefix)), kept.DIRECTORY)
+        return Saving(
+            prefix,
+            training.manager_variables(self),
+            lambda: self.checkpoints[::-1],
+            training.current_session(),
+            keep_in=above if training.is_keras_backup(self) else None,
+        )
+
+    return protect(self, describe, lambda: stock(self, *args, **kwargs))
+
+
+def keras_save(stock: Callable[..., T], self: Callback, *args: Any, **kwargs: Any) -> T:
+    def describe() -> Saving:
+        path, loss = training.keras_path_and_loss(self, *args, **kwargs)
+        variables, session = training.keras_variables(self.model), training.current_session()
+        return Saving(os.fspath(self.filepath), variables, lambda: [path], session, path, loss)
+
+    return protect(self, describe, lambda: stock(self, *args, **kwargs))
+
+
+def keras_backup(stock: Callable[..., T], self: Callback, *args: object, **kwargs: object) -> T:
+    def describe() -> Saving:
+        path, progress = training.backup_files(self)
+        outside = f"{os.path.dirname(path)}_{kept.DIRECTORY}"
+        return Saving(
             path,
-        ]
+            training.keras_variables(self.model),
+            lambda: [path],
+            path=path,
+            extras=[progress],
+            keep_in=outside if self.delete_checkpoint else None,
+        )
 
-    return checkpoints.protect(
-        self, weights, at_risk, lambda: stock(self, sess, save_path, *args, **kwargs)
-    )
-
-
-def manager_save(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
-    if not training.manager_will_save(self, *args, **kwargs):
-        return stock(self, *args, **kwargs)
-    return checkpoints.protect(
-        self,
-        lambda: _values(filter(_is_trainable, training.manager_objects(self))),
-        lambda: self.checkpoints[::-1],
-        lambda: stock(self, *args, **kwargs),
-    )
-
-
-def keras_save(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
-    before: list[tuple[str, Any]] = []
-
-    def weights() -> Iterator[Any]:
-        path = training.keras_path(self, *args, **kwargs)
-        before.append((path, _stamp(path)))
-        return _values(self.model.trainable_weights)
-
-    def saved_to(_: Any) -> str | None:
-        path, stamp = before[0]  # with save_best_only, most calls save nothing
-        return path if _stamp(path) != stamp else None
-
-    return checkpoints.protect(
-        self, weights, lambda: [before[0][0]], lambda: stock(self, *args, **kwargs), saved_to
-    )
-
-
-def _is_trainable(thing: Any) -> bool:
-    return hasattr(thing, "assign") and getattr(thing, "trainable", False)
-
-
-def _values(variables: Any) -> Iterator[Any]:
-    for variable in variables:
-        session = None if tf.executing_eagerly() else v1.get_default_session()
-        yield session.run(variable) if session else variable.numpy()
-
-
-def _stamp(path: str) -> Any:
-    """Changes when the checkpoint at `path` is written."""
-    for file in (path + ".index", os.path.join(path, "saved_model.pb"), path):
-        if "://" not in path and os.path.exists(file):
-            return os.stat(file).st_mtime_ns  # gfile rounds this to seconds
-        if "://" in path and tf.io.gfile.exists(file):
-            return tf.io.gfile.stat(file).mtime_nsec
-    return None
+    return protect(self, describe, lambda: stock(self, *args, **kwargs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._core import roles
 from . import growth, names
 from .results import Growth, Onset, RunReport, TagReport
 
@@ -32,9 +33,9 @@ def next_step(run: RunReport, onset: Onset, lead: TagReport, grown: list[Growth]
 def is_backward(run: RunReport, onset: Onset) -> bool:
     """Whether gradients were bad at a step whose loss was finite."""
     bad = [t for t in run.tags if (t.clock, t.onset_step) == (onset.clock, onset.step)]
-    roles = {names.role(tag.tag) for tag in bad}
-    has_loss = any(names.role(tag) == names.LOSS for tag in onset.finite_tags)
-    return has_loss and names.GRADIENT in roles and names.LOSS not in roles
+    kinds = {roles.of(tag.tag) for tag in bad}
+    has_loss = any(roles.of(tag) == roles.LOSS for tag in onset.finite_tags)
+    return has_loss and roles.GRADIENT in kinds and roles.LOSS not in kinds
 
 
 def _cause(run: RunReport, onset: Onset, grown: list[Growth]) -> str:

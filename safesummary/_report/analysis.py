@@ -6,6 +6,7 @@ import dataclasses
 import re
 from typing import NamedTuple
 
+from .._core import roles
 from .._core import tags as tag_names
 from . import advice, checkpoints, growth, names
 from .events import Run
@@ -147,14 +148,14 @@ def _with_isolation(log: Log, clock: names.Clock, cases: list[_Case]) -> list[_C
     failed = {case.report.tag: case.onset.step for case in cases if case.report.course in _OPEN}
     finite_until: dict[str, list[int]] = {}
     for tag, tracks in log.by_tag.items():
-        if names.role(tag) == names.LOSS:
+        if roles.of(tag) == roles.LOSS:
             end = failed[tag] - 1 if tag in failed else max(track.steps[-1] for track in tracks)
             finite_until.setdefault(clock(tag), []).append(end)
 
     def is_isolated(tag: TagReport, tally: Tally) -> bool:
         if tag.course not in _OPEN or tag.clock not in finite_until:
             return False
-        if names.role(tag.tag) in (names.LOSS, names.GRADIENT, names.WEIGHT):
+        if roles.of(tag.tag) in (roles.LOSS, roles.GRADIENT, roles.WEIGHT):
             return False
         # A tensor may be a weight by any name, and then the loss follows it a step later.
         if tally.streak < LASTING_RECORDS and log.by_tag[tag.tag][0].is_histogram:

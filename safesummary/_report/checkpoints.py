@@ -28,7 +28,7 @@ class _Checkpoint(NamedTuple):
 
     @property
     def is_kept(self) -> bool:
-        return os.path.basename(os.path.dirname(self.path)) == kept.DIRECTORY
+        return os.path.dirname(self.path).endswith(kept.DIRECTORY)
 
 
 def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: float) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from . import names
+from .._core import roles
 from .results import Growth
 from .track import Track
 
@@ -20,7 +20,7 @@ _NEAR_ZERO = 0.01
 def before(track: Track, end: int, clock: str) -> Growth | None:
     """Over the last records before index `end`, if the values at least doubled."""
     known = [i for i in range(end) if track.magnitudes[i]][-WINDOW:]
-    if not known or names.role(track.tag) == names.COUNTER:
+    if not known or roles.of(track.tag) == roles.COUNTER:
         return None
     magnitudes = [track.magnitudes[i] for i in known]
     factor = min(magnitudes[-1] / magnitudes[0], sys.float_info.max)
@@ -32,14 +32,14 @@ def steepness(growth: Growth) -> float:
     """The factor, but from 1 for what starts near zero: every healthy bias grows many times."""
     first = growth.magnitudes[0]
     from_zero = first < _NEAR_ZERO or re.search("bias|beta", growth.tag.lower())
-    if from_zero and names.role(growth.tag) != names.RATE:
+    if from_zero and roles.of(growth.tag) != roles.RATE:
         return growth.magnitudes[-1] / max(first, 1.0)
     return growth.factor
 
 
 def is_explosive(growth: Growth) -> bool:
     """A learning rate rises by design, as it warms up."""
-    return steepness(growth) >= EXPLOSIVE and names.role(growth.tag) != names.RATE
+    return steepness(growth) >= EXPLOSIVE and roles.of(growth.tag) != roles.RATE
 
 
 def fastest(found: list[Growth]) -> list[Growth]:

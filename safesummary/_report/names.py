@@ -1,4 +1,4 @@
-"""What a tag's name tells: whose it is, what it measures, and what its steps count."""
+"""What a tag's name tells: whose it is, and what its steps count."""
 
 from __future__ import annotations
 
@@ -10,17 +10,6 @@ ROLL_UP = "!nonfinite/"
 HPARAMS = "_hparams_/"
 FINDING = "watch/finding"
 
-LOSS, GRADIENT, WEIGHT, RATE, COUNTER = "loss", "gradient", "weight", "rate", "counter"
-
-# The first that matches holds, so that `gradients/dense/kernel` is no weight.
-_ROLES = {
-    COUNTER: r"loss.?scale|skipped.?updates|global.?step|per.?sec|/sec",
-    GRADIENT: r"grad",
-    RATE: r"learning.?rate|(?<![a-z])lr(?![a-z])",
-    LOSS: r"loss|cost|objective|xent|cross.?entropy",
-    WEIGHT: r"kernel|weight|bias|gamma|beta|embedding|moving_",
-}
-
 STEP, EPOCH, ITERATION = "step", "epoch", "iteration"
 
 # Keras names a weight `dense/kernel/histogram`, or in older versions `dense/kernel_0`.
@@ -28,10 +17,6 @@ _BY_EPOCH = re.compile(r"^epoch_|/(histogram|image)$|/(kernel|bias|gamma|beta|mo
 
 Clock = Callable[[str], str]
 """Gives what a tag's steps count."""
-
-
-def role(tag: str) -> str | None:
-    return next((role for role, words in _ROLES.items() if re.search(words, tag.lower())), None)
 
 
 def clock_for(directory: str, logged: Collection[str]) -> Clock:

@@ -8,7 +8,7 @@ import os
 import textwrap
 from typing import Iterator, Sequence
 
-from .._core import tags
+from .._core import roles, tags
 from . import names
 from .results import Growth, Onset, RunReport, TagReport
 
@@ -179,7 +179,7 @@ def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
     if peers:
         yield "    (the first logged need not be the cause)"
     if onset.finite_tags:
-        telling = sorted(onset.finite_tags, key=lambda tag: names.role(tag) != names.LOSS)
+        telling = sorted(onset.finite_tags, key=lambda tag: roles.of(tag) != roles.LOSS)
         yield f"  Still finite at that {onset.clock}: {_some(telling, _NAMED)}"
     clean = onset.last_clean_step
     last = "none" if clean is None else names.number(clean, onset.clock)

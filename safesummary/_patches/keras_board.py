@@ -1,0 +1,104 @@
+"""Keras' TensorBoard callback: none of its code ends `fit`, and layers log at the right step."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from typing import Callable, Iterator
+
+from .._core.guard import guard
+from .._tf import summaries, tf, training
+from .._tf.training import Callback
+from .._tf.types import Bool, Int, SummaryWriter
+
+Method = Callable[..., object]
+
+
+def run(stock: Method, callback: Callback, *args: object, **kwargs: object) -> object:
+    """Runs one of the callback's methods. They nest, so that a fault costs only the innermost."""
+    mended = _MENDED.get(stock.__name__)
+    with _guard(stock):
+        return (
+            mended(stock, callback, *args, **kwargs) if mended else stock(callback, *args, **kwargs)
+        )
+    return None
+
+
+def _guard(stock: Method) -> guard:
+    return guard(f"TensorBoard.{stock.__name__}", "callback")
+
+
+class _WithWeights:
+    """The callback, as if its model had one layer with these weights."""
+
+    def __init__(self, callback: Callback, weights: Iterator[object]) -> None:
+        self._callback = callback
+        self.model = types.SimpleNamespace(layers=[types.SimpleNamespace(weights=weights)])
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._callback, name)
+
+
+def _log_weights(stock: Method, callback: Callback, epoch: int) -> None:
+    """After a weight that fails, stock's loop is run again from the next one."""
+    left = [weight for layer in callback.model.layers for weight in layer.weights][::-1]
+
+    def weights() -> Iterator[object]:
+        while left:
+            yield left.pop()
+
+    before = None
+    while len(left) != before:
+        before = len(left)
+        with _guard(stock):
+            _log_epoch(stock, _WithWeights(callback, weights()), epoch)
+            return
+
+
+def _log_epoch(stock: Method, callback: Callback, *args: object, **kwargs: object) -> None:
+    """Keras 3 leaves the last batch's `update_freq` condition in force, which may be false."""
+    with tf.summary.record_if(True):
+        stock(callback, *args, **kwargs)
+
+
+class _Schedule:
+    """A model's step and `update_freq`. Its traced functions outlive a fit, and so must these."""
+
+    def __init__(self) -> None:
+        self.steps = [tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2)]
+        """That of training, and that of validation."""
+        self.period = tf.Variable(1, dtype=tf.int64, trainable=False)
+
+
+_schedules: weakref.WeakKeyDictionary[object, _Schedule] = weakref.WeakKeyDictionary()
+
+
+def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step: Int) -> None:
+    """Stock sets a step and a condition that a trace takes as constants. Its pop undoes ours."""
+    stock(callback, writer, step)
+    if callback.update_freq == "epoch" or not tf.executing_eagerly():
+        return
+    model, state = callback.model, summaries.state()
+    if model not in _schedules:
+        _schedules[model] = _Schedule()
+    schedule, in_python = _schedules[model], state.is_recording
+    schedule.period.assign(callback.update_freq, read_value=False)
+    # Keras 2 counts in variables of the model. Keras 3 pushes a number before every batch.
+    counter = step
+    if not training.is_variable(step):
+        counter = schedule.steps[training.is_validation_writer(callback, writer)]
+        counter.assign(step, read_value=False)
+
+    def is_due() -> Bool:
+        if tf.executing_eagerly():
+            return in_python()
+        return tf.equal(counter % schedule.period, 0)
+
+    state.step, state.is_recording = counter, is_due
+
+
+_MENDED: dict[str, Method] = {
+    "_log_weights": _log_weights,
+    "_log_epoch_metrics": _log_epoch,
+    "_push_writer": _push_writer,
+}

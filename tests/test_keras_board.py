@@ -1,0 +1,142 @@
+"""Keras' TensorBoard callback under `install()`, and the tracing functions that it uses."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import Log
+from tensorflow.python.ops import summary_ops_v2
+
+import safesummary
+
+pytestmark = pytest.mark.tf2
+
+
+@pytest.fixture(params=["keras", "tf_keras"])
+def keras(request):
+    return pytest.importorskip(request.param)
+
+
+def model_of(keras, *layers):
+    model = keras.Sequential([keras.Input([2]), *layers, keras.layers.Dense(1)])
+    model.compile("sgd", "mse", jit_compile=False)
+    return model
+
+
+def fit(model, *callbacks, batches=4, **more):
+    x = np.ones([batches, 2])
+    return model.fit(x, x[:, 0], batch_size=1, verbose=0, callbacks=list(callbacks), **more)
+
+
+def steps_of(path, name):
+    log = Log(path)
+    return [step for tag in log.tags() if tag.endswith(name) for step in log.steps(tag)]
+
+
+@pytest.mark.lenient
+def test_a_fault_in_one_step_of_a_hook_costs_only_that_step(keras, tmp_path, said):
+    class Frail(keras.Sequential):
+        def save_weights(self, *args, **kwargs):
+            raise OSError("no room")
+
+    def run(name):
+        (tmp_path / name).mkdir()
+        model = Frail([keras.Input([2]), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        board = keras.callbacks.TensorBoard(str(tmp_path / name), 1, embeddings_freq=1)
+        fit(model, board, epochs=2)
+
+    with pytest.raises((OSError, ImportError)):
+        run("stock")
+    safesummary.install()
+    run("ours")
+    assert Log(tmp_path / "ours").steps("epoch_loss") == [0, 1]
+    (line,) = (line for line in said() if "_log_embeddings" in line)
+    assert line.startswith("safesummary: 'TensorBoard._log_embeddings' (")
+    assert line.endswith("OSError: no room; skipped it.")
+
+
+@pytest.mark.lenient
+def test_one_bad_weight_does_not_cost_the_other_histograms(keras, tmp_path, said):
+    class Nameless(keras.layers.Dense):
+        """As the vocabulary of a TextVectorization is in Keras 2."""
+
+        logging = False
+
+        @property
+        def weights(self):
+            return [object()] * self.logging + super().weights
+
+    def run(name):
+        model = model_of(keras, Nameless(2))
+        board = keras.callbacks.TensorBoard(str(tmp_path / name), histogram_freq=1)
+        board.set_model(model)
+        model.layers[0].logging = True
+        board.on_epoch_end(0, {})
+        board.on_train_end()
+
+    with pytest.raises(AttributeError):
+        run("stock")
+    safesummary.install()
+    run("ours")
+    assert steps_of(tmp_path / "ours", "/histogram") == [0] * 4
+    (line,) = said()
+    assert "'TensorBoard._log_weights'" in line and safesummary.status().dropped == {"callback": 1}
+
+
+def test_stop_after_still_ends_fit(keras, log):
+    safesummary.install(stop_after=2)
+    model = model_of(keras, keras.layers.Lambda(lambda x: x * np.nan))
+    with pytest.raises(safesummary.Diverged):
+        fit(model, keras.callbacks.TensorBoard(log.path), epochs=5)
+
+
+def test_a_summary_in_a_layer_follows_the_batches_of_every_fit(keras, tmp_path):
+    class Probe(keras.layers.Layer):
+        def call(self, x):
+            tf.summary.scalar("probe", tf.reduce_sum(x))
+            return x
+
+    safesummary.install()
+    model = model_of(keras, Probe())
+    first = int(keras.__version__.startswith("3"))  # Keras 2 counts from 0
+    for period in (2, 1):
+        board = keras.callbacks.TensorBoard(str(tmp_path / str(period)), update_freq=period)
+        fit(model, board, batches=5, validation_data=(np.ones([2, 2]), np.ones(2)))
+        due = [step for step in range(first, first + 5) if step % period == 0]
+        assert steps_of(tmp_path / str(period) / "train", "probe") == due
+        assert steps_of(tmp_path / str(period) / "validation", "probe") == due[: 2 // period]
+        assert Log(tmp_path / str(period) / "train").steps("epoch_loss") == [0]
+
+
+MISUSES = {
+    "export with no trace": (lambda s: s.trace_export("t", step=0), "Must enable trace"),
+    "export with no step": (lambda s: (s.trace_on(), s.trace_export("t")), "step"),
+    "a graph that is none": (lambda s: s.graph(3), "tf.Graph"),
+}
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize("installed", [False, True])
+@pytest.mark.parametrize("case", MISUSES)
+def test_tracing_says_what_stock_raises(case, installed, log, said):
+    misuse, words = MISUSES[case]
+    with safesummary.create_file_writer(log.path).as_default():
+        with pytest.raises(ValueError, match=words):
+            misuse(tf.summary)
+        tf.summary.trace_off()
+        if installed:
+            safesummary.install()
+        assert not np.any(misuse(tf.summary if installed else safesummary))
+    (line,) = said()
+    assert words in line and line.endswith("; skipped it.")
+    assert summary_ops_v2._current_trace_context is None
+
+
+def test_a_trace_and_a_graph_are_written(log):
+    double = tf.function(lambda x: 2 * x)
+    with safesummary.create_file_writer(log.path).as_default():
+        safesummary.trace_on()
+        double(tf.ones(1))
+        safesummary.trace_export("trace", step=3)
+        assert safesummary.graph(double.get_concrete_function(tf.ones(1)).graph)
+    assert log.steps("trace") == [3]
