@@ -255,6 +255,7 @@ def test_it_advises_the_newest_checkpoint_from_before_the_onset(where, tmp_path)
     "name, at",
     [
         ("logs/ckpt-1", 7),  # after the onset
+        ("logs/last_finite/ckpt-1", 7),
         ("logs/ckpt-1", -60),  # before the run
         ("logs/ckpt-50", 4.1),  # named for the bad step
         ("logs/model.keras", 4.99),  # saved just before the bad step was logged

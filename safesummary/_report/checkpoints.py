@@ -32,7 +32,7 @@ class _Checkpoint(NamedTuple):
 
 
 def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: float) -> str | None:
-    """The newest sound one in the nearest place that has any."""
+    """The newest sound one in the nearest place that has any, or else the oldest undated one."""
     assert onset.last_clean_step is not None
     last = names.number(onset.last_clean_step, onset.clock)
 
@@ -48,11 +48,15 @@ def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: fl
         # A step may be saved before it is logged, so a save belongs to the nearer record.
         return found.time <= (clean_time + bad_time) / 2
 
+    def is_undated(found: _Checkpoint) -> bool:
+        """A kept copy whose time may be that of the copying, and so cannot speak against it."""
+        lost_time = log.is_a_copy or not disk.is_local(found.path)
+        return found.is_kept and (lost_time or found.by_saver or found.number == last)
+
     for place in _places(directory, log):
         possible = [found for path in place for found in _saved_in(path) if is_possible(found)]
         sound = max(filter(is_sound, possible), key=_age, default=None)
-        # A copy may have lost its time. Of those that we kept, the oldest is the safest.
-        best = sound or min((found for found in possible if found.is_kept), key=_age, default=None)
+        best = sound or min(filter(is_undated, possible), key=_age, default=None)
         if best:
             return best.path
     return None
