@@ -66,6 +66,23 @@ def _numpy(values):
     np.histogram(values.astype(np.float32, copy=False), 30)
 
 
+def _libraries(array):
+    """C libraries that only count: on an array already on the host, with no masking or write."""
+    if array.dtype != np.float32 or not np.isfinite(array).all():
+        return {}
+    import boost_histogram
+    import fast_histogram
+
+    def boost():
+        axis = boost_histogram.axis.Regular(30, array.min(), array.max())
+        boost_histogram.Histogram(axis).fill(array)
+
+    return {
+        "fast-histogram": lambda: fast_histogram.histogram1d(array, 30, (array.min(), array.max())),
+        "boost-histogram": boost,
+    }
+
+
 @contextlib.contextmanager
 def _in_tf2(logdir, array, dtype, mode):
     values, step = tf.cast(array, dtype), tf.constant(0, tf.int64)
@@ -85,6 +102,7 @@ def _in_tf2(logdir, array, dtype, mode):
         "stock": contender(stock, lambda x: tf.summary.histogram("h", x, step)),
         "mask, then stock": contender(stock, lambda x: tf.summary.histogram("h", _masked(x), step)),
         "numpy": lambda: _numpy(values.numpy()),
+        **_libraries(np.asarray(values)),
         "two reads": contender(stock, _two_reads),
     }
 

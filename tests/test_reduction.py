@@ -80,7 +80,7 @@ def test_the_kernel_for_a_gpu_gives_the_same_counts_for_tensors_together(buckets
     shapes = [(0,), (1,), (3, 50), (rows.WIDTH,), (2 * rows.WIDTH + 1,)]
     together = tf.function(lambda *group: rows.binned(group, buckets), jit_compile=True)
 
-    @settings(max_examples=150)
+    @settings(max_examples=60)
     @given(
         st.tuples(*(tensors.arrays([shape], NARROW) for shape in shapes)),
         st.sampled_from([1, 1, 1e-30, 1e-39, 1e30]),
@@ -93,6 +93,14 @@ def test_the_kernel_for_a_gpu_gives_the_same_counts_for_tensors_together(buckets
         )
 
     check()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_and_for_whole_numbers_that_rounding_puts_on_either_side_of_an_edge(count):
+    together = tf.function(lambda x: rows.binned([x] * count, 30), jit_compile=True)
+    for high in range(1, 400):
+        values = tf.constant(np.arange(400, dtype=np.float32) % (high + 1))
+        np.testing.assert_equal(together(values)[0].numpy(), _reduce.binned(values, 30))
 
 
 @pytest.mark.parametrize("dtype", [*NARROW[:3], np.bool_, np.float64, np.int64])

@@ -114,12 +114,11 @@ def _probe(values: Tensor) -> list[Tensor]:
 
 
 def _filled_for_gpu(values: Values, buckets: int) -> list[Tensor]:
-    """int32 arithmetic runs on the host, so choosing the size makes the device wait for nothing."""
     size = tf.size(values)
-    room = size + -size % rows.WIDTH
-    for option in reversed(GPU_SIZES):
-        room = tf.where(size <= option, option, room)
-    return [_filled(values, room - size, buckets, True)]
+    with tf.device(devices.HOST):  # which knows the size without waiting for the device
+        rooms = tf.stack([*GPU_SIZES, tf.maximum(size + -size % rows.WIDTH, GPU_SIZES[-1])])
+        padding = tf.reduce_min(tf.where(rooms >= size, rooms, rooms[-1])) - size
+    return [_filled(values, padding, buckets, True)]
 
 
 def _filled(values: Values, padding: Int, buckets: int, gpu: bool) -> Tensor:

@@ -96,7 +96,8 @@ def _inner_edges(low: Tensor, high: Tensor, buckets: int) -> Tensor:
     top, one = tf.cast(high, tf.int64), tf.ones([], tf.float64)
     # XLA rewrites division by a constant, a broadcast or a quotient, which changes its rounding.
     # It cannot see through a condition, though this one always holds.
-    width = tf.where(below < top, span / tf.where(below < top, one * buckets, one), one)
+    always = span + number > 0
+    width = tf.where(always, span / tf.where(always, one * buckets, one), one)
     for bit in reversed(range(32)):
         trial = below + (1 << bit)
         position = (_value(tf.cast(tf.minimum(trial, top), tf.int32)) - start) / width

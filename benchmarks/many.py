@@ -1,0 +1,58 @@
+"""One `tf.function` that logs many summaries: the time to trace it, and to call it."""
+
+import time
+
+import numpy as np
+import tensorflow as tf
+
+import safesummary
+
+from . import resources, timing
+
+# The weights of a three-block transformer. With their gradients: 112 tensors of 4.7M values.
+_BLOCK = [1 << 16] * 4 + [1 << 18] * 2 + [1024] + [256] * 9
+SIZES = 2 * (3 * _BLOCK + [1 << 14, 256, 2560, 10, 256, 256, 256, 256])
+APIS = {"safesummary": safesummary, "stock": tf.summary}
+
+
+def logger(summary, kind, tensors, step):
+    def log():
+        for index, tensor in enumerate(tensors):
+            getattr(summary, kind)(f"tensor/{index}", tensor, step)
+
+    return tf.function(log)
+
+
+def measure(logdir, quick):
+    sizes, step = SIZES[5:8] if quick else SIZES, tf.Variable(0, dtype=tf.int64)
+    inputs = {
+        "scalar": [tf.Variable(1.0) for _ in range(3 if quick else 120)],
+        "histogram": [tf.Variable(tf.random.normal([size])) for size in sizes],
+    }
+    writers = {name: api.create_file_writer(logdir) for name, api in APIS.items()}
+
+    def caller(name, kind, tensors):
+        """A warm action, and the seconds that tracing took."""
+        writers[name].set_as_default()
+        function, start = logger(APIS[name], kind, tensors, step), time.perf_counter()
+        function.get_concrete_function()
+        traced = time.perf_counter() - start
+
+        def action():
+            writers[name].set_as_default()
+            function()
+
+        action()
+        return action, traced
+
+    for kind, tensors in inputs.items():
+        what, actions = f"{len(tensors)} {kind}s", {}
+        for name in APIS:
+            caller(name, kind, tensors[-2:])  # neither pays for imports or AutoGraph
+            actions[name], traced = caller(name, kind, tensors)
+            yield {"case": f"tracing {what}", "contender": name, "ms": 1e3 * traced}
+        if kind == "histogram":
+            whole = [tf.Variable(tf.random.normal([int(np.sum(sizes))]))]
+            actions["as one tensor"], _ = caller("safesummary", kind, whole)
+        for name, times in timing.race(actions, 1 if quick else 15, resources.sync).items():
+            yield {"case": f"calling {what}", "contender": name, **times}
