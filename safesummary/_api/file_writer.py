@@ -62,8 +62,9 @@ class _StockEvents(Sink):
         self._events = weakref.proxy(events)
         weakref.finalize(events, setattr, self, "closed", True)
 
-    def put(self, event: bytes) -> None:
-        self._events.add_event(v1.Event.FromString(event))
+    def put(self, event: bytes, *companions: bytes) -> None:
+        for each in filter(None, (event, *companions)):
+            self._events.add_event(v1.Event.FromString(each))
 
     def flush(self) -> None:
         if not self.closed:

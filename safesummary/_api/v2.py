@@ -115,7 +115,7 @@ def scalar(
         series = _series(context, series.metadata, "") if context.replica else series
 
         def receive(sink: Sink, at: int, time: float, number: np.ndarray) -> bool:
-            return deliver(sink, Record(series, at, time, host.scalar_tally(float(number)), number))
+            return deliver(sink, Record(series, at, time, host.scalar_tally(number), number))
 
         point = functools.partial(Point.of_scalar, value, value)
         portable = _portable(context, series, point)

@@ -177,7 +177,7 @@ def observe(
     """Enters one record, made under the `chosen` options. Returns the length of its streak."""
     with lock:
         state = _state.runs[run]
-        if not tally.bad:
+        if not (tally.nan or tally.posinf or tally.neginf):
             state.streaks.pop(tag, None)
             state.finite.add(tag)
             return 0

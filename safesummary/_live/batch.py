@@ -6,10 +6,9 @@ few reductions and one op that hands their results to Python, or under XLA to th
 
 from __future__ import annotations
 
-import collections
 import itertools
 import time
-from typing import Any, Callable, Hashable, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -20,9 +19,9 @@ from .._measure.parcel import Binning, Parcel, Part, resolve
 from .._tf import calls, tf
 from .._tf.types import Bool, Graph, Op, Tensor
 from . import destination, flusher, ring
-from .sink import Sink
+from .sink import Sink, numbered
 
-Receive = Callable[[Optional[Sink], float, list], Any]
+Receive = Callable[..., Any]
 """Takes the call's sink, its time and the values of the parts."""
 
 
@@ -35,17 +34,18 @@ class _Entry(NamedTuple):
     """The first says whether the entry is recorded."""
     destination: destination.Destination
     receive: Receive
+    guarded: guard
 
 
 def submit(
-    parts: Sequence[Part], receive: Receive, when: Bool = True, group: Hashable = None
+    subject: str, parts: Sequence[Part], receive: Receive, when: Bool = True, group: Hashable = None
 ) -> Any:
     """Has `receive` called with the values of `parts`: now, or whenever the graph runs."""
     if tf.executing_eagerly():
         ring.drain()
         sink = destination.default_sink()
         values = [x.numpy() if _tf.is_tensor(x) else x for x in map(resolve, parts)]
-        result = receive(sink, time.time(), values)
+        result = receive(sink, time.time(), *values)
         if sink:
             sink.flush_if_full()
         return result
@@ -65,14 +65,23 @@ def submit(
         _tf.on_every_call(flusher.stop_if_diverged)
     batch.token, parts = token, [capture(part) for part in (when, *parts)]
     group = None if when is True else group
-    batch.entries.append(_Entry(calls.position(), group, parts, destination.current(), receive))
+    batch.entries.append(
+        _Entry(
+            calls.position(),
+            group,
+            parts,
+            destination.current(),
+            receive,
+            guard(subject, chosen=options.current()),
+        )
+    )
     return None
 
 
 def send(tensors: Sequence[Tensor], receive: Callable[[Sink | None, list[Any]], None]) -> None:
     """`submit`, for small tensors that are no summary."""
     parts = [tf.convert_to_tensor(tensor) for tensor in tensors]
-    submit(parts, lambda sink, _, values: receive(sink, values))
+    submit("send", parts, lambda sink, _, *values: receive(sink, list(values)))
 
 
 def keep_in_order(tensor: Tensor) -> Tensor:
@@ -132,17 +141,21 @@ class _Batch:
         self.emitted_to = calls.position()
 
     def _carry(self, entries: list[_Entry]) -> Op:
-        groups: dict[Hashable, list[int]] = collections.defaultdict(list)
-        for index, entry in enumerate(entries):
-            groups[entry.group].append(index)
-        delivery = _Delivery(entries, self.replica)
+        delivery = _Delivery(self.replica)
+        numbers = {key: n for n, key in enumerate(dict.fromkeys(entry.group for entry in entries))}
+        groups: list[tuple[list[Part], list[Bool]]] = [([], []) for _ in numbers]
+        for entry in entries:
+            parts, whens = groups[numbers[entry.group]]
+            place = numbers[entry.group], len(parts), len(parts) + len(entry.parts)
+            delivery.entries.append((*place, entry.destination, entry.receive, entry.guarded))
+            parts += entry.parts
+            whens.append(entry.parts[0])
         tensors, conditions, alarms = [self.token], [], [tf.constant(False)]
         with _tf.compiled(bool(self.ring)):
-            for indices in groups.values():
-                parts = [part for index in indices for part in entries[index].parts]
-                parcel, condition = Parcel(parts), _any([entries[i].parts[0] for i in indices])
+            for parts, whens in groups:
+                parcel, condition = Parcel(parts), _any(whens)
                 packed = _tf.only_if(condition, lambda: parcel.pack(parts))  # noqa: B023
-                delivery.groups.append((indices, parcel, len(packed)))
+                delivery.parcels.append((parcel, len(packed)))
                 tensors += [tf.convert_to_tensor(condition), *packed]
                 conditions.append(condition)
                 alarms += parcel.alarms(packed) if self.ring else []
@@ -161,9 +174,11 @@ class _Batch:
 class _Delivery:
     """The Python end of one `_carry`. It holds no part of the graph."""
 
-    def __init__(self, entries: list[_Entry], replica: int) -> None:
-        self.entries = [(len(entry.parts), entry.destination, entry.receive) for entry in entries]
-        self.groups: list[tuple[list[int], Parcel, int]] = []
+    def __init__(self, replica: int) -> None:
+        self.parcels: list[tuple[Parcel, int]] = []
+        """For each group, with the number of its tensors."""
+        self.entries: list[tuple[int, int, int, destination.Destination, Receive, guard]] = []
+        """In order: the group, the range among its parts, and the rest of the entry."""
         self.replica, self.stopping = replica, False
 
     def run_from_graph(self, *arrays: np.ndarray) -> None:
@@ -174,19 +189,18 @@ class _Delivery:
         self.stopping = ledger.must_stop()
 
     def run(self, when: float, arrays: list[np.ndarray]) -> None:
-        token, rest, found = int(arrays[0]), iter(arrays[1:]), {}
-        for indices, parcel, length in self.groups:
+        token, rest, groups = int(arrays[0]), iter(arrays[1:]), []
+        for parcel, length in self.parcels:
             recorded, packed = next(rest), list(itertools.islice(rest, length))
-            values = iter(parcel.unpack(packed) if recorded else ())
-            for index in indices:
-                found[index] = list(itertools.islice(values, self.entries[index][0]))
-        used = set()
-        for index, (_, chosen, receive) in enumerate(self.entries):
-            if found[index] and found[index][0]:
-                sink = chosen.resolve(token)
+            groups.append(parcel.unpack(packed) if recorded else None)
+        called, used = numbered(token), set()
+        for group, start, end, chosen, receive, guarded in self.entries:
+            values = groups[group]
+            if values and values[start]:
+                sink = called if called and chosen.follows_call else chosen.sink
                 used.add(sink)
-                with guard("tf.function"):
-                    receive(sink, when, found[index][1:])
+                with guarded:
+                    receive(sink, when, *values[start + 1 : end])
         for sink in filter(None, used):
             sink.flush_if_full()
 

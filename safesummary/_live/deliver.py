@@ -9,7 +9,7 @@ import numpy as np
 from .._core import ledger, messages, options, tags
 from .._measure import host
 from .._tf import tf
-from .record import Payload, Record, Series, event, metadata
+from .record import Record, Series, clean_fraction, event, metadata
 from .sink import Overview, Sink
 
 UNMASKED_AT = 3
@@ -22,32 +22,28 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
 
     A record is `accompanied` if a portable graph has made its companions and its warning.
     """
-    series, step, _, tally, _ = record
+    series, step, when, tally, payload = record
+    tag, events, streak = series.tag, [], 0
+    wanted = not series.replica
     with ledger.lock:
-        if tally is None:
-            return _put(sink, record)
-        run = ledger.run_named(sink.run)
-        streak = ledger.observe(sink.run, series.tag, step, tally, series.options)
-        if run.streaks or sink.overview:
-            _advance_overview(sink, record)
-        if accompanied:
-            return True
-        wanted = not series.replica and not (streak and series.masked and tally.bad == tally.size)
-        sink.withheld.pop(series.tag, None)
-        if not wanted and series.shows_last and series.tag in run.finite:
-            wanted = streak == UNMASKED_AT
-            if streak < UNMASKED_AT:
-                sink.withheld[series.tag] = record
-        written = wanted and _put(sink, record)
-        if streak or (series.options.fraction == "always" and not series.replica):
-            figures = (tally.bad / max(tally.size, 1), *tally[1:])
-            for leaf, figure in zip(
-                tags.LEAVES[: 4 if streak and not series.replica else 1], figures
-            ):
-                _put_scalar(sink, tags.companion(series.tag, leaf), figure, step, record.time)
-    if streak == 1 and ledger.is_news(sink.run, series.tag, "nonfinite"):
+        if tally is not None:
+            streak = ledger.observe(sink.run, tag, step, tally, series.options)
+            if streak or sink.overview:
+                _advance_overview(sink, record)
+                sink.withheld.pop(tag, None)
+            if accompanied:
+                return True
+            if streak and series.masked and tally.bad == tally.size:
+                wanted = wanted and _unmask(sink, record, streak)
+            if streak:
+                events = _companions(record, tally)
+            elif wanted and series.options.fraction == "always":
+                events = [clean_fraction(tag, step, when)]
+        own = wanted and payload is not None and event(tag, series.metadata, payload, step, when)
+        sink.put(own or b"", *events)
+    if streak == 1 and tally and ledger.is_news(sink.run, tag, "nonfinite"):
         _warn(sink, record, tally)
-    return written
+    return wanted
 
 
 def settle(sink: Sink, last: bool = False) -> None:
@@ -55,7 +51,9 @@ def settle(sink: Sink, last: bool = False) -> None:
     with ledger.lock:
         _put_overview(sink)
         while last and sink.withheld:
-            _put(sink, sink.withheld.pop(next(iter(sink.withheld))))
+            series, step, when, _, payload = sink.withheld.pop(next(iter(sink.withheld)))
+            assert payload is not None
+            sink.put(event(series.tag, series.metadata, payload, step, when))
         run = ledger.run_named(sink.run) if sink.overview else ledger.Run()
         unnamed = run.warned - messages.MOST_NAMED
         if unnamed <= 2 * run.counted:
@@ -73,7 +71,7 @@ def log_scalar(sink: Sink, tag: str, value: float, step: int) -> None:
     sink.flush_if_full()
 
 
-def log_text(sink: Sink, tag: str, text: str, step: int | None) -> None:
+def log_text(sink: Sink, tag: str, text: str, step: int) -> None:
     payload = tf.make_tensor_proto(text).SerializeToString()
     series = Series(tag, metadata("text"), options.current())
     deliver(sink, Record(series, step, time.time(), None, payload))
@@ -86,16 +84,25 @@ def scalars(tag: str, chosen: options.Options, description: str | None = None) -
     return series._replace(remedy="skipped the point", masked=True, shows_last=True)
 
 
-def _put(sink: Sink, record: Record) -> bool:
-    series, step, when, _, payload = record
-    if payload is not None:
-        sink.put(event(series.tag, series.metadata, payload, step, when))
-    return True
+def _unmask(sink: Sink, record: Record, streak: int) -> bool:
+    """Whether to write a payload with nothing finite in it. One may be kept for the last flush."""
+    series = record.series
+    if not series.shows_last or series.tag not in ledger.run_named(sink.run).finite:
+        return False
+    if streak < UNMASKED_AT:
+        sink.withheld[series.tag] = record
+    return streak == UNMASKED_AT
 
 
-def _put_scalar(sink: Sink, tag: str, value: float, step: int | None, when: float) -> None:
-    payload: Payload = np.float32(value)
-    sink.put(event(tag, metadata("scalars"), payload, step, when))
+def _companions(record: Record, tally: ledger.Tally) -> list[bytes]:
+    series, step, when, _, _ = record
+    figures = (tally.bad / tally.size, *(() if series.replica else tally[1:]))
+    names = (tags.companion(series.tag, leaf) for leaf in tags.LEAVES)
+    return [_scalar(name, figure, step, when) for name, figure in zip(names, figures)]
+
+
+def _scalar(tag: str, value: float, step: int | None, when: float) -> bytes:
+    return event(tag, metadata("scalars"), np.float32(value), step, when)
 
 
 def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:
@@ -117,7 +124,8 @@ def _advance_overview(sink: Sink, record: Record) -> None:
             tag, streak = next(iter(run.streaks.items()))
             onset = f"First logged as not finite{messages.place(streak.since)}:\n\n    "
             advice = "\n\n`safesummary report LOGDIR` says more."
-            log_text(sink, tags.ONSET, onset + tags.printable(tag) + advice, step)
+            text = tf.make_tensor_proto(onset + tags.printable(tag) + advice).SerializeToString()
+            sink.put(b"", event(tags.ONSET, metadata("text"), text, step, record.time))
     # TensorBoard takes a lower step for a restart, so a slower clock joins the latest point.
     if step > sink.overview.step:
         _put_overview(sink)
@@ -128,4 +136,4 @@ def _put_overview(sink: Sink) -> None:
     point = sink.overview
     if point and not point.written:
         sink.overview = point._replace(written=True)
-        _put_scalar(sink, tags.OVERVIEW, point.bad_tags, point.step, point.time)
+        sink.put(b"", _scalar(tags.OVERVIEW, point.bad_tags, point.step, point.time))

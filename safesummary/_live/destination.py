@@ -10,7 +10,7 @@ from .._core.guard import Fault, report
 from .._tf import calls, summaries, tf
 from .._tf.types import SummaryWriter, Tensor
 from . import flusher, ring
-from .sink import Sink, StockSink, numbered
+from .sink import Sink, StockSink
 
 _threads_with_writer: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -23,9 +23,6 @@ class Destination:
 
     def __init__(self, sink: Sink | None, follows_call: bool) -> None:
         self.sink, self.follows_call = sink, follows_call
-
-    def resolve(self, token: int) -> Sink | None:
-        return (numbered(token) if self.follows_call else None) or self.sink
 
 
 def current() -> Destination:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import os
 import socket
 import time
@@ -32,7 +33,7 @@ class EventFile(Sink):
         super().__init__(os.path.abspath(logdir) if self._local else logdir, period)
         self._suffix, self._max_queue, self._where = suffix, max_queue, _tf.user_line()
         self._strict = options.current().strict
-        self._backlog: collections.deque[bytes] = collections.deque()
+        self._backlog: collections.deque[tuple[bytes, ...]] = collections.deque()
         self._backlog_bytes = self._queued = self._written = self._files = 0
         self._file: Any = None
         self._path, self._directory = "", self.run
@@ -40,15 +41,17 @@ class EventFile(Sink):
         self._failing = self._flushing = False
         self.flush(create=True)
 
-    def put(self, event: bytes) -> None:
+    def put(self, event: bytes, *companions: bytes) -> None:
         with ledger.lock:
-            self._backlog.append(event)
-            self._backlog_bytes += len(event)
-            self._queued += _is_users(event)
+            self._backlog.append((event, *companions))
+            self._backlog_bytes += len(event) + sum(map(len, companions))
+            self._queued += 1 if event or len(companions) > 1 else 0
             if self._backlog_bytes > BACKLOG_BYTES and not self._failing:
                 self.flush()
             while self._backlog_bytes > BACKLOG_BYTES:
-                ledger.count_dropped("writer", self._forget(1))
+                oldest = self._backlog.popleft()
+                self._backlog_bytes -= sum(map(len, oldest))
+                ledger.count_dropped("writer", bool(oldest[0]))
 
     def flush_if_full(self) -> None:
         if self._queued > self._max_queue:
@@ -79,18 +82,15 @@ class EventFile(Sink):
             finally:
                 if not self._flushing:
                     self._close_file()
-                    ledger.count_dropped("writer", self._forget(len(self._backlog)))
-
-    def disown(self) -> None:
-        """A forked child must not write its parent's events again."""
-        self._forget(len(self._backlog))
+                    ledger.count_dropped("writer", self.forget())
 
     def _write(self) -> Exception | None:
         try:
             if self._file is None:
                 self._open()
-            for event in self._backlog:
-                self._file.write(event)
+            write = self._file.write
+            for event in filter(None, itertools.chain.from_iterable(self._backlog)):
+                write(event)
             self._file.flush()
             self._intact = os.stat(self._path) if self._local else None
         except _DISK_ERRORS as error:
@@ -98,7 +98,7 @@ class EventFile(Sink):
             self._failing = True
             return error
         self._failing = False
-        self._written += self._forget(len(self._backlog))
+        self._written += self.forget()
         return None
 
     def _open(self) -> None:
@@ -122,8 +122,7 @@ class EventFile(Sink):
             self._path = moved
             self._directory = os.path.dirname(moved) if "tfevents" in moved else self._directory
             return None
-        survivors = sum(map(_is_users, records.read_whole(self._path))) - 1
-        ledger.count_dropped("writer", max(self._written - max(survivors, 0), 0))
+        ledger.count_dropped("writer", max(self._written - _count_own(self._path), 0))
         self._close_file()
         return FileNotFoundError("the event file was deleted or replaced")
 
@@ -141,19 +140,17 @@ class EventFile(Sink):
             with contextlib.suppress(OSError):
                 os.truncate(self._path, intact.st_size) if intact else os.remove(self._path)
 
-    def _forget(self, count: int) -> int:
-        """Takes the oldest events off the backlog, and returns how many were the user's."""
-        events = [self._backlog.popleft() for _ in range(count)]
-        self._backlog_bytes -= sum(map(len, events))
-        return sum(map(_is_users, events))
+    def forget(self) -> int:
+        """Empties the backlog, and returns how many of the program's own events it held."""
+        count = sum(1 for events in self._backlog if events[0])
+        self._backlog.clear()
+        self._backlog_bytes = 0
+        return count
 
 
-def _is_users(event: bytes) -> bool:
-    """Whether this is no companion. An event's first tag starts within its first 36 bytes."""
-    return _COMPANION not in event[:48]
-
-
-_COMPANION = tags.PREFIX.encode()
+def _count_own(path: str) -> int:
+    summaries = (v1.Event.FromString(data).summary for data in records.read_whole(path))
+    return sum(1 for each in summaries if each.value and tags.PREFIX not in each.value[0].tag)
 
 
 def _is_at(path: str, file: os.stat_result) -> bool:

@@ -100,7 +100,7 @@ def _in_forked_child() -> None:
     for sink in everyone():
         sink.withheld, sink.overview = {}, None
         if isinstance(sink, EventFile):
-            sink.disown()
+            sink.forget()  # or it would write its parent's events again
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,9 +7,11 @@ from typing import NamedTuple, Union
 
 import numpy as np
 
+from .._core import tags
 from .._core.ledger import Tally
 from .._core.options import Options
 from .._tf import tf, v1
+from .._tf.summaries import TensorProto
 from .._tf.types import Proto
 
 Payload = Union[np.ndarray, np.generic, bytes]
@@ -50,25 +52,44 @@ def metadata(plugin: str, description: str | None = None, content: bytes = b"") 
 
 
 def event(tag: str, about: bytes, payload: Payload, step: int | None, time: float) -> bytes:
-    """The event that stock's writer makes. Call it under `ledger.lock`: it reuses its protos."""
+    """The event that stock's writer makes. Serialized protos merge when they are joined."""
     if isinstance(payload, bytes):
-        message, tensor = _template.__wrapped__(tag, about, None, ())
-        tensor.ParseFromString(payload)
-    else:
-        message, tensor = _template(tag, about, payload.dtype, payload.shape)
-        if payload.size:
-            tensor.tensor_content = payload.tobytes()
-    message.wall_time, message.step = time, step or 0
+        return _stamp(step, time) + _body(tag, about, TensorProto.FromString(payload))
+    before, after = _around(tag, about, payload.dtype, payload.shape)
+    return _stamp(step, time) + before + payload.tobytes() + after
+
+
+def clean_fraction(tag: str, step: int | None, time: float) -> bytes:
+    return _stamp(step, time) + _zero(tag)
+
+
+@functools.lru_cache(maxsize=4)
+def _stamp(step: int | None, time: float) -> bytes:
+    return v1.Event(wall_time=time, step=step).SerializeToString()
+
+
+def _body(tag: str, about: bytes, tensor: Proto) -> bytes:
+    message = v1.Event()
+    value = message.summary.value.add(tag=tag, tensor=tensor)
+    if about:
+        value.metadata.MergeFromString(about)
     return message.SerializeToString()
 
 
 @functools.lru_cache(maxsize=8192)
-def _template(tag: str, about: bytes, dtype: object, shape: tuple[int, ...]) -> tuple[Proto, Proto]:
-    message = v1.Event()
-    value = message.summary.value.add(tag=tag)
-    if about:
-        value.metadata.MergeFromString(about)
-    value.tensor.tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
-    if dtype is not None:
-        value.tensor.dtype = tf.as_dtype(dtype).as_datatype_enum
-    return message, value.tensor
+def _around(tag: str, about: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> tuple[bytes, bytes]:
+    """What stands before and after the numbers. No text holds the byte that marks their place."""
+    mark = b"\xff" * (dtype.itemsize * int(np.prod(shape)))
+    tensor = TensorProto(
+        dtype=tf.as_dtype(dtype).as_datatype_enum,
+        tensor_shape=tf.TensorShape(shape).as_proto(),
+        tensor_content=mark,
+    )
+    body = _body(tag, about, tensor)
+    start = body.index(mark)
+    return body[:start], body[start + len(mark) :]
+
+
+@functools.lru_cache(maxsize=8192)
+def _zero(tag: str) -> bytes:
+    return event(tags.companion(tag, tags.FRACTION), metadata("scalars"), np.float32(0), 0, 0.0)

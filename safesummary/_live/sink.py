@@ -43,7 +43,8 @@ class Sink:
         self.closed = False
         _by_number[self.number] = self
 
-    def put(self, event: bytes) -> None:
+    def put(self, event: bytes, *companions: bytes) -> None:
+        """Takes one record: the program's event, which may be empty, and ours beside it."""
         raise NotImplementedError
 
     def flush_if_full(self) -> None:
@@ -76,9 +77,10 @@ class StockSink(Sink):
 
         writer.flush = _tf.without_autograph(flush_everything)
 
-    def put(self, event: bytes) -> None:
+    def put(self, event: bytes, *companions: bytes) -> None:
         with guard(self.run, "writer"), _tf.eagerly(), tf.device("cpu:0"):
-            summaries.gen_summary_ops.import_event(self._handle, event)
+            for each in filter(None, (event, *companions)):
+                summaries.gen_summary_ops.import_event(self._handle, each)
 
     def flush(self) -> None:
         if not (self.closed or getattr(self._writer(), "_closed", False)):

@@ -18,12 +18,13 @@ class WriterFile(EventFile):
 
     _relay: Relay | None = None
 
-    def put(self, event: bytes) -> None:
+    def put(self, event: bytes, *companions: bytes) -> None:
         if self.closed:
             detail = "the writer was closed or garbage-collected, but is still written to"
             report(self.run, Fault("closed", detail, "kept logging", RuntimeError))
-        self._take_relayed()
-        super().put(event)
+        if self._relay:
+            self._take_relayed()
+        EventFile.put(self, event, *companions)
 
     def flush(self, create: bool = False) -> None:
         self._take_relayed()
@@ -84,7 +85,7 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
             flusher.flush(file)
             return None
         if not (_tf.in_xla() or _tf.in_session_graph() or _tf.building_for_export()):
-            batch.submit([], lambda *_: flusher.flush(file, drain=False))
+            batch.submit(file.run, [], lambda *_: flusher.flush(file, drain=False))
         return tf.no_op()
 
     @_tf.without_autograph

@@ -11,6 +11,8 @@ from .._core.ledger import Tally
 _LOW_BOUND = 1e-15
 """With both bounds above this, or zero, no denormal can change its bucket."""
 
+_ONE_FINITE = Tally(1)
+
 
 def binned(rows: np.ndarray, buckets: int) -> np.ndarray:
     """`reduce.binned` for each row of a matrix."""
@@ -53,7 +55,9 @@ def tally(binned: np.ndarray) -> Tally:
     return Tally(int(sum(counts)), *map(int, counts[-3:]))
 
 
-def scalar_tally(value: float) -> Tally:
+def scalar_tally(value: float | np.ndarray) -> Tally:
+    if math.isfinite(value):
+        return _ONE_FINITE
     return Tally(1, int(value != value), int(value == math.inf), int(value == -math.inf))
 
 

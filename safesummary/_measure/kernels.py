@@ -66,7 +66,9 @@ def paired_counts(values: Values, low: Tensor, high: Tensor, buckets: int) -> Te
     first, second = (_bucket_slots(part, low, high, buckets) for part in tf.split(values, 2))
     # Adding 2**23 leaves a small whole number in a float's low bits, for less than a cast costs.
     bits = tf.bitcast(first * np.float32(side) + second + np.float32(1 << 23), tf.int32)
-    pairs = tf.reshape(_count(tf.bitwise.bitwise_and(bits, 0xFFFF), side * side), [side, side])
+    pairs = tf.bitwise.bitwise_and(bits, 0xFFFF)
+    pairs = tf.math.unsorted_segment_sum(tf.ones_like(pairs), pairs, side * side)
+    pairs = tf.cast(tf.reshape(pairs, [side, side]), tf.int64)
     return tf.reduce_sum(pairs, 0) + tf.reduce_sum(pairs, 1)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorflow.compat import v2 as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.python.distribute.summary_op_util import skip_summary
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
@@ -25,6 +26,7 @@ from .types import Bool, DType, SummaryWriter, Tensor, TensorLike
 
 __all__ = [
     "SummaryToEventTransformer",
+    "TensorProto",
     "collect",
     "gen_array_ops",
     "gen_logging_ops",
