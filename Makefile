@@ -10,7 +10,8 @@ demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 $(ARGS)
+	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
+	$(VENV)/bin/python -m pytest --quiet -rs -m gpu --stand-in-gpu
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks $(ARGS)

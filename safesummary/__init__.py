@@ -14,19 +14,51 @@ import typing as _typing
 from ._api import lazy as _lazy
 from ._core import options as _options
 from ._core.ledger import Diverged as Diverged
+from ._core.ledger import NonFinite as NonFinite
+from ._core.ledger import Status as Status
+from ._core.ledger import reset as reset
 from ._core.ledger import status as status
 from ._core.options import configure as configure
+from ._patches.install import Installation as Installation
 from ._patches.install import install as install
 from ._patches.install import uninstall as uninstall
 
-if _typing.TYPE_CHECKING:
-    from ._api.v2 import *  # noqa: F403
+if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are found on first use
+    from tensorflow.python.ops.summary_ops_v2 import SummaryWriter as SummaryWriter
+    from tensorflow.python.ops.summary_ops_v2 import create_noop_writer as create_noop_writer
+    from tensorflow.python.ops.summary_ops_v2 import record_if as record_if
+    from tensorflow.python.ops.summary_ops_v2 import (
+        should_record_summaries as should_record_summaries,
+    )
+    from tensorflow.python.ops.summary_ops_v2 import trace_off as trace_off
+
+    from . import experimental as experimental
+    from . import v1 as v1
+    from ._api.v2 import audio as audio
+    from ._api.v2 import create_file_writer as create_file_writer
+    from ._api.v2 import flush as flush
+    from ._api.v2 import histogram as histogram
+    from ._api.v2 import image as image
+    from ._api.v2 import scalar as scalar
+    from ._api.v2 import text as text
+    from ._api.v2 import write as write
+    from ._measure.stats import Stats as Stats
     from ._measure.stats import stats as stats
+    from ._report import Report as Report
+    from ._report import RunReport as RunReport
+    from ._report import TagReport as TagReport
+    from ._report import report as report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-_OWN = ("Diverged", "configure", "install", "status", "uninstall")
-__getattr__, __dir__ = _lazy.stand_in(globals(), "v2", {"stats": "_measure.stats"})
+__getattr__, __dir__ = _lazy.stand_in(
+    globals(),
+    "v2",
+    {
+        **dict.fromkeys(("Stats", "stats"), "_measure.stats"),
+        **dict.fromkeys(("Report", "RunReport", "TagReport", "report"), "_report"),
+    },
+)
 
 # A wrong SAFESUMMARY_* variable fails now, not hours later. Our command reports it in one line.
 if _os.path.basename(getattr(_sys, "argv", [""])[0]) not in ("-m", "safesummary"):

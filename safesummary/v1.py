@@ -5,6 +5,18 @@ import typing as _typing
 from ._api import lazy as _lazy
 
 if _typing.TYPE_CHECKING:
-    from ._api.v1 import *  # noqa: F403
+    from tensorflow.compat.v1 import Event as Event
+    from tensorflow.compat.v1 import SessionLog as SessionLog
+    from tensorflow.compat.v1 import Summary as Summary
+
+    from ._api.v1 import FileWriter as FileWriter
+    from ._api.v1 import FileWriterCache as FileWriterCache
+    from ._api.v1 import audio as audio
+    from ._api.v1 import histogram as histogram
+    from ._api.v1 import image as image
+    from ._api.v1 import merge as merge
+    from ._api.v1 import merge_all as merge_all
+    from ._api.v1 import scalar as scalar
+    from ._api.v1 import text as text
 
 __getattr__, __dir__ = _lazy.stand_in(globals(), "v1", {})

@@ -9,6 +9,7 @@ import tensorflow as tf
 from support import IS_V1, Log
 
 import safesummary
+from benchmarks import standin
 from safesummary._core import ledger as _ledger
 from safesummary._core import options as _options
 from safesummary._patches import checkpoints as _checkpoints
@@ -23,17 +24,40 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-if not IS_V1:
-    tf.config.set_logical_device_configuration(
-        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-    )
+COUNT = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stand-in-gpu", action="store_true", help="for the tests marked gpu")
+
+
+def pytest_configure(config):
+    config.stash[COUNT] = standin.Unavailable("needs a GPU, or --stand-in-gpu")
+    if config.getoption("stand_in_gpu"):
+        try:
+            config.stash[COUNT] = standin.plug_in(2)
+        except standin.Unavailable as reason:
+            config.stash[COUNT] = reason
+    if not IS_V1:
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+
+
+@pytest.fixture
+def count(request):
+    """Gives the stand-in GPU's counts for an action."""
+    found = request.config.stash[COUNT]
+    if isinstance(found, standin.Unavailable):
+        pytest.skip(str(found))
+    return found
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("tf2") and IS_V1:
         pytest.skip("needs TensorFlow 2")
     if item.get_closest_marker("gpu") and not tf.config.experimental.list_physical_devices("GPU"):
-        pytest.skip("needs a GPU")
+        pytest.skip(str(item.config.stash[COUNT]))
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,14 @@
-"""That the tensor stays on its GPU: from the kernel registry, and on a real one if there is one."""
+"""That the tensor stays on its GPU: from the kernel registry, and on a real or a stand-in one."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import NAN, TF2_MODES, parse, record, run_v1
+from support import NAN, TF2_MODES, parse, record, run_v1, v1
 from tensorflow.python.framework import kernels, op_def_registry
 
 import safesummary
 import safesummary.v1
+from benchmarks import gpu_counts
 from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
@@ -49,15 +50,80 @@ def test_no_plain_op_on_the_whole_tensor_is_confined_to_the_host(path, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("size", [1000, 3 * BLOCK + 1])
 @pytest.mark.parametrize("mode", TF2_MODES)
-def test_a_gpu_writes_what_stock_writes_on_the_cpu(mode, size, log, stock_log):
-    array = (np.arange(size) % 256 / 255).astype(np.float32)
+def test_a_gpu_writes_what_stock_writes_on_the_cpu(mode, log, stock_log):
+    pixels = np.arange(20_001) % 256 / 255
+    arrays = [pixels.astype(t)[:n] for t, n in (("f4", 1000), ("f2", None), ("f8", 99), ("f4", 0))]
+
+    def body(summary, *tensors):
+        for index, tensor in enumerate(tensors):
+            summary.histogram(f"h{index}", tensor, 0)
+        summary.histogram("fine", tensors[0], 0, 200)
+
     with tf.device("gpu:0"):
-        record(log, mode, lambda x: safesummary.histogram("h", x, 0), np.append(array, NAN))
+        spoiled = [np.append(array, array.dtype.type(NAN)) for array in arrays[:3]]
+        record(log, mode, lambda *x: body(safesummary, *x), *spoiled, arrays[3])
     with tf.device("cpu:0"):
-        record(stock_log, "eager", lambda x: tf.summary.histogram("h", x, 0), array)
-    assert log.own_bytes() == stock_log.own_bytes() and log.counts("h", 0) == [1, 0, 0]
+        record(stock_log, "eager", lambda *x: body(tf.summary, *x), *arrays, summary=tf.summary)
+    assert log.own_bytes() == stock_log.own_bytes()
+    assert [log.counts(f"h{index}", 0) for index in range(3)] == [[1, 0, 0]] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", gpu_counts.cases(16))
+def test_a_function_of_many_summaries_takes_a_few_ops_and_waits(name, count, log):
+    _, sizes, recorded = case = gpu_counts.cases(16)[name]
+    found = gpu_counts.count_case(count, safesummary, log.path, *case)
+    assert found.ops <= 3 and found.waits <= (1 if recorded is None else 2)
+    assert found.downloaded_bytes <= 300 * len(sizes) + 10 and found.uploaded_bytes <= 8
+    assert len(log.steps("tensor/0")) == (0 if recorded is False else 3)
+
+
+@pytest.mark.gpu
+def test_stock_downloads_the_whole_tensor(count, log):
+    found = gpu_counts.count_case(count, tf.summary, log.path, "histogram", [10_000], None)
+    assert found.downloaded_bytes >= 40_000
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["eager", "function", "session"])
+@pytest.mark.parametrize("size", [10_000, BLOCK])
+@pytest.mark.parametrize("source", ["variable", "array"])
+def test_a_tensor_on_the_host_is_not_uploaded(source, size, mode, count, log):
+    def make():
+        with tf.device("cpu:0"):
+            array = np.ones(size, np.float32)
+            return tf.Variable(array) if source == "variable" else array
+
+    if mode == "session":
+        with tf.Graph().as_default(), v1.Session() as session:
+            summary = safesummary.v1.histogram("h", make())
+            session.run(v1.global_variables_initializer())
+            assert count(lambda: session.run(summary)).uploaded_bytes < 100
+            assert parse(session.run(summary))["h"].num == size
+        return
+    data = make()
+    found = count(lambda: record(log, mode, lambda: safesummary.histogram("h", data, 0)))
+    assert found.uploaded_bytes < 100 and log["h"][0][:, 2].sum() == size
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_compiled_step_logs_on_whichever_device_it_runs(nested, log):
+    @tf.function(jit_compile=True)
+    def step(x, number):
+        with tf.device("cpu:0"):  # which XLA ignores
+            safesummary.histogram("h", x, number)
+
+    def run(device, number):
+        with tf.device(device):
+            step(tf.ones([3]), tf.constant(number, tf.int64))
+
+    devices = ["", "gpu:1", "cpu:0", "gpu:0"]
+    with safesummary.create_file_writer(log.path).as_default():
+        for number, device in enumerate(devices):
+            (tf.function(run) if nested else run)(device, number)
+    assert log.steps("h") == [0, 1, 2, 3]
 
 
 @pytest.mark.gpu

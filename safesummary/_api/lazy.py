@@ -3,44 +3,53 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 from typing import Any, Callable
+
+from .._core import versions
 
 
 def stand_in(
-    namespace: dict[str, Any], version: str, own: dict[str, str]
+    namespace: dict[str, Any], version: str, own: dict[str, str], within: str | None = None
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """The module's `__getattr__` and `__dir__`.
 
     Args:
         namespace: the module's globals.
         version: "v1" or "v2", the API that it mirrors. TensorFlow 1 has only the first.
-        own: its other names that need TensorFlow, each with the module that defines it.
+        own: its other names that are imported on first use, each with the module that defines it.
+        within: the part of that API that it mirrors, if not the whole.
     """
 
-    def load(module: str) -> Any:
+    def load(module: str) -> ModuleType:
         return importlib.import_module(f"safesummary.{module}")
 
-    def sources() -> tuple[Any, Any]:
-        which = "v1" if load("_tf").IS_V1 else version
-        return load(f"_api.{which}"), getattr(load("_tf").compat, which).summary
+    def sources() -> tuple[ModuleType, ModuleType]:
+        tf = load("_tf")
+        versions.check(tf.VERSION)
+        which = "v1" if tf.IS_V1 and not within else version
+        stock = getattr(tf.compat, which).summary
+        stock = getattr(stock, within) if within else stock
+        return stock if tf.IS_OLD and which == "v2" else load(f"_api.{which}"), stock
 
     def names() -> list[str]:
         safe, stock = sources()
-        mirrored = (name for name in dir(stock) if not name.startswith("_"))
-        return sorted({*namespace.get("_OWN", ()), *own, *safe.__all__, *mirrored})
+        public = (name for name in (*namespace, *dir(stock)) if not name.startswith("_"))
+        return sorted({*own, *public, *(() if within else getattr(safe, "__all__", ()))})
 
     def find(name: str) -> Any:
         if name == "__all__":
             return names()
         if name in own:
             namespace[name] = getattr(load(own[name]), name)
-        elif name == "v1" and version == "v2":
-            namespace[name] = load("v1")
+        elif name in ("v1", "experimental") and version == "v2" and not within:
+            namespace[name] = load(name)
         elif name.startswith("_") or name not in names():
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         else:
             safe, stock = sources()
-            namespace[name] = getattr(safe if name in safe.__all__ else stock, name)
+            is_ours = name in getattr(safe, "__all__", ()) or (within and hasattr(safe, name))
+            namespace[name] = getattr(safe if is_ours else stock, name)
         return namespace[name]
 
     return find, names

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import types
 from typing import Callable
 
 import numpy as np
@@ -29,7 +28,6 @@ from .tracing import graph, trace_export, trace_on
 __all__ = [
     "audio",
     "create_file_writer",
-    "experimental",
     "flush",
     "graph",
     "histogram",
@@ -344,14 +342,6 @@ def create_file_writer(
             )
             return Writer(file)
     return tf.summary.create_noop_writer()
-
-
-experimental = types.SimpleNamespace(
-    get_step=summaries.summary_ops_v2.get_step,
-    set_step=set_step,
-    summary_scope=summaries.summary_ops_v2.summary_scope,
-    write_raw_pb=write_raw_pb,
-)
 
 
 def _plain(value: TensorLike, default: object) -> TensorLike:

@@ -114,7 +114,12 @@ _PROCESS = os.getpid()
 
 
 def status() -> Status:
-    """What this process has seen: the tags that went non-finite, and the summaries dropped."""
+    """What this process has seen: the tags that went non-finite, and the summaries dropped.
+
+    >>> nonfinite, dropped = safesummary.status()
+    >>> dropped
+    {}
+    """
     collect()
     with lock:
         nonfinite = dict(_state.nonfinite)

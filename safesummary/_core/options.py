@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from typing import Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypeVar, cast
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    Fraction = Literal["always", "nonfinite"]
+    NanLoss = Literal["raise", "stop", "continue"]
+
+F = TypeVar("F", bound=Callable[..., object])
 
 ENV_PREFIX = "SAFESUMMARY_"
+
+
+class _Keep:
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+KEEP: Any = _Keep()
 
 
 class Options(NamedTuple):
@@ -66,18 +83,46 @@ def current() -> Options:
     return _current
 
 
-def configure(**options: Any) -> None:
+def documented(function: F) -> F:
+    """For a function of the options: lists them in its help, and names the valid ones on a slip."""
+
+    @functools.wraps(function)
+    def checked(**chosen: object) -> object:
+        for name, value in chosen.items():
+            if value is not KEEP:
+                _check(name, value, spelled=name)
+        return function(**chosen)
+
+    lines = (f"        {name}: {rule.help}; {rule.valid}.\n" for name, rule in RULES.items())
+    raises = "ValueError: for an unknown name or an invalid value. No option is changed then."
+    checked.__doc__ = (
+        f"{function.__doc__}\n    Args:\n{''.join(lines)}\n    Raises:\n        {raises}\n"
+    )
+    return cast(F, checked)
+
+
+@documented
+def configure(
+    *,
+    strict: bool = KEEP,
+    fraction: Fraction = KEEP,
+    keep_nonfinite_scalars: bool = KEEP,
+    stop_after: int | None = KEEP,
+    estimator_nan_loss: NanLoss = KEEP,
+    keep_last_finite: bool = KEEP,
+    disable: bool = KEEP,
+    watch: bool = KEEP,
+    watch_histograms: int | None = KEEP,
+) -> None:
     """Changes the given options for the whole process, and leaves the others as they are.
 
     Graphs and `tf.function`s keep the options they were built with, so call this at start-up.
 
-    Raises:
-        ValueError: for an unknown name or an invalid value. No option is changed then.
+    >>> safesummary.configure(stop_after=20, fraction="nonfinite")
     """
+    chosen = {name: value for name, value in locals().items() if value is not KEEP}
     global _current
-    for name, value in options.items():
-        _check(name, value, spelled=name)
-    _current = current()._replace(**options)
+    _current = current()._replace(**chosen)
 
 
 def variable(name: str) -> str:

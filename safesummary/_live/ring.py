@@ -8,6 +8,7 @@ keeps their records in order. Each call is handed the ring of the device that it
 from __future__ import annotations
 
 import time
+import weakref
 from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
@@ -41,12 +42,27 @@ class _Ring:
         """Rows ever written, rows not yet read, and records ever dropped."""
         self.rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
         self.read = self.dropped = 0
-        self.called_at = 0.0
+        self.called_at = self.quiet_since = 0.0
+        self.leases: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+    def lease(self) -> Tensor:
+        """A copy of the state's handle, which is alive for as long as its call runs."""
+        with tf.device(None), tf.device(self.state.device):
+            handle = summaries.gen_array_ops.identity(self.state.handle)
+        self.leases[id(handle)] = handle
+        self.called_at = max(time.time(), self.called_at + 1e-6)
+        return handle
 
     def drain(self) -> None:
+        called_at, running = self.called_at, bool(self.leases)
+        if called_at != self.quiet_since:
+            self._read(called_at)
+            self.quiet_since = self.quiet_since if running else called_at
+
+    def _read(self, called_at: float) -> None:
         # Reading waits for the device, so it is done outside the lock, and may be done twice.
         with _tf.eagerly(), tf.device(None), tf.device(self.rows.device):
-            first, called_at = self.read, self.called_at
+            first = self.read
             end, _, dropped = self.state.numpy().tolist()
             if end == first and dropped == self.dropped:
                 return
@@ -115,8 +131,7 @@ def _handle(name: str, site: str, replica: int) -> Tensor:
     """`site` is what the scopes ask for around the call of the compiled function."""
     if tf.executing_eagerly():
         ring = _ring_for(site, replica)
-        ring.called_at = time.time()
-        return getattr(ring, name).handle
+        return ring.lease() if name == "state" else ring.rows.handle
 
     def supply() -> Tensor:
         if tf.executing_eagerly() or _tf.called_from_xla():

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.ledger import Tally
 
-_LOW_BOUND = 1e-15
-"""With both bounds above this, or zero, no denormal can change its bucket."""
+_ORDINARY = 1e-15, 1e300
+"""With both bounds zero or of a size between these, no denormal or overflow moves a value."""
 
 _ONE_FINITE = Tally(1)
 
@@ -20,33 +20,31 @@ def binned(rows: np.ndarray, buckets: int) -> np.ndarray:
     if not rows.size:
         return result
     with np.errstate(all="ignore"):
-        values = rows.astype(np.float64)
-        low, high = values.min(1), values.max(1)
-        clean = np.isfinite(low + high).all()
-        if not clean:
+        values, bad = rows.astype(np.float64), None
+        low, high = bounds = result[:, 0], result[:, 1]
+        low[:], high[:] = values.min(1), values.max(1)
+        if not all(map(math.isfinite, result[:, :2].ravel().tolist())):
             bad = ~np.isfinite(values)
             kinds = buckets + (values[bad] > 0) + 2 * (values[bad] < 0)
-            low, high = np.where(bad, np.inf, values).min(1), np.where(bad, -np.inf, values).max(1)
-            low[low > high] = high[low > high] = 0
-        if any(0 < abs(bound) < _LOW_BOUND for bound in low.tolist() + high.tolist()):
-            # TensorFlow flushes denormals to zero.
+            low[:] = np.where(bad, np.inf, values).min(1)
+            high[:] = np.where(bad, -np.inf, values).max(1)
+            result[low > high] = 0
+        sizes = map(abs, filter(None, result[:, :2].ravel().tolist()))
+        if not all(_ORDINARY[0] < size < _ORDINARY[1] for size in sizes):
             tiny = np.finfo(np.float64 if rows.itemsize == 8 else np.float32).tiny
-            for array in (values, low, high):
+            for array in (values, *bounds):  # TensorFlow flushes denormals to zero
                 array[abs(array) < tiny] = 0
-        result[:, 0], result[:, 1] = low, high
-        if not np.isfinite(high - low).all():
             scale = np.where(np.isfinite(high - low), 1, 0.25)
             values, low, high = values * scale[:, None], low * scale, high * scale
-        width = (high - low) / buckets
-        width[width < np.finfo(np.float64).tiny] = 0
         values -= low[:, None]
-        values /= width[:, None]
+        values /= ((high - low) / buckets)[:, None]
         slots = np.fmin(values, buckets - 1, out=values).astype(np.intp)  # 0/0 is the last too
-    if not clean:
+    if bad is not None:
         slots[bad] = kinds
     if len(rows) > 1:
         slots += np.arange(len(rows))[:, None] * (buckets + 3)
-    result[:, 2:] = np.bincount(slots.ravel(), minlength=result[:, 2:].size).reshape(len(rows), -1)
+    counts = np.bincount(slots.ravel(), minlength=len(rows) * (buckets + 3))
+    result[:, 2:] = counts.reshape(len(rows), -1)
     return result
 
 

@@ -18,7 +18,7 @@ from . import host, kernels, rows
 
 K = 1 << 10
 CPU_BLOCKS = (32 * K, 256 * K)
-CPU_SIZES = tuple(size * K for size in (32, 64, 96, 128, 192, 256, 384, 512))
+CPU_SIZES = tuple(size * K for size in (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024))
 """A tensor of known size up to the last of these takes one call on a CPU."""
 GPU_BLOCKS = (256 * K, 2048 * K)
 GPU_SIZES = tuple(rows.WIDTH * 4**power for power in range(7))
@@ -90,7 +90,7 @@ def by_size(values: Values, plan: Plan, sweep: Callable[[int], Tensor]) -> Tenso
 
 
 def xla_works(gpu: bool) -> bool:
-    if _tf.IS_V1 or not tf.test.is_built_with_xla():
+    if _tf.IS_OLD or not tf.test.is_built_with_xla():
         return False
     if _tf.in_session_graph():
         # Nothing can be tried before the program's Session exists, and XLA on a GPU needs

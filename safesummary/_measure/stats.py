@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Iterator, NamedTuple
 
 from .. import _tf
 from .._core.guard import Fault
 from .._tf import tf
-from .._tf.types import Tensor, TensorLike
+from .._tf.types import Tensor, TensorLike, Values
 from . import coerce, reduce
 from .checks import Checks
 
@@ -28,6 +29,13 @@ class Stats(NamedTuple):
         bad = tf.cast(self.nan + self.posinf + self.neginf, tf.float64)
         return bad / tf.cast(tf.maximum(self.size, 1), tf.float64)
 
+    def __repr__(self) -> str:
+        if not hasattr(self.size, "numpy"):
+            return "Stats(<the tensors of a graph>)"
+        counts = (f"{name}={int(value)}" for name, value in zip(self._fields[:4], self))
+        rest = (f"{name}={float(getattr(self, name)):.6g}" for name in ("fraction", "min", "max"))
+        return f"Stats({', '.join([*counts, *rest])})"
+
 
 class _Quiet(Checks):
     def report(self, fault: Fault) -> None:
@@ -36,24 +44,51 @@ class _Quiet(Checks):
 
 @_tf.without_autograph
 def stats(tensor: TensorLike) -> Stats:
-    """Counts NaN and Inf in whatever `histogram` accepts: eagerly, in graphs and under XLA.
+    """Counts NaN and Inf: eagerly, in graphs and under XLA.
 
-    `min` and `max` are NaN if no value is finite.
+    Args:
+        tensor: whatever `histogram` accepts, or a nest of such, like a batch in a dict. A nest is
+            counted as a whole, without its strings.
 
-    >>> found = stats([1.0, 3.0, float("nan"), float("inf")])
-    >>> int(found.nan), float(found.max), float(found.fraction)
-    (1, 3.0, 0.5)
+    Returns:
+        Scalar tensors. `min` and `max` are those of the finite values, and NaN if there are none.
 
     Raises:
         TypeError: if `tensor` holds no numbers.
+
+    >>> safesummary.stats({"x": [1.0, 3.0, float("nan")], "y": float("inf"), "id": "a"})
+    Stats(size=4, nan=1, posinf=1, neginf=0, fraction=0.5, min=1, max=3)
     """
     with _tf.unobserved(), tf.name_scope("stats"):
+        binned = [tf.reshape(reduce.binned(values, 1), [6]) for values in _numbers(tensor)]
+        low, high, *counts = tf.unstack(tf.stop_gradient(tf.stack(binned)), axis=1)
+        some, top = counts[0] > 0, tf.ones_like(low) * tf.float64.max
+        bounds = tf.reduce_min(tf.where(some, low, top)), tf.reduce_max(tf.where(some, high, -top))
+        nan = tf.constant(float("nan"), tf.float64)
+        finite, *nonfinite = (tf.cast(tf.reduce_sum(each), tf.int64) for each in counts)
+        bounded = (tf.where(finite > 0, bound, nan) for bound in bounds)
+        return Stats(tf.add_n([finite, *nonfinite]), *nonfinite, *bounded)
+
+
+def _numbers(nest: TensorLike) -> list[Values]:
+    found, detail = [], "got an empty nest"
+    for leaf in _leaves(nest):
         try:
-            values = coerce.numeric(_Quiet("stats"), tensor)
+            found.append(coerce.numeric(_Quiet("stats"), leaf))
         except Fault as fault:
-            raise TypeError(f"safesummary: stats() {fault.detail}") from None
-        binned = tf.stop_gradient(tf.reshape(reduce.binned(values, 1), [6]))
-        counts = tf.cast(binned[2:], tf.int64)
-        finite, *nonfinite = tf.unstack(counts)
-        bounds = tf.where(finite > 0, binned[:2], tf.constant(float("nan"), tf.float64))
-        return Stats(tf.reduce_sum(counts), *nonfinite, *tf.unstack(bounds))
+            detail = fault.detail
+    if not found:
+        raise TypeError(f"safesummary: stats() {detail}")
+    return found
+
+
+def _leaves(nest: TensorLike) -> Iterator[TensorLike]:
+    """A list of plain numbers is one leaf."""
+    items = list(nest.values()) if isinstance(nest, Mapping) else nest
+    if isinstance(nest, Mapping) or (
+        isinstance(nest, (list, tuple)) and not all(isinstance(x, (int, float)) for x in nest)
+    ):
+        for item in items:
+            yield from _leaves(item)
+    else:
+        yield nest

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import importlib
-import re
 import sys
 import threading
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
-from .._core import ledger, options
+from .._core import ledger, options, versions
+from .._core.options import KEEP
 from . import patch, watch_routes
 from .routes import ROUTES, Route
+
+if TYPE_CHECKING:
+    from .._core.options import Fraction, NanLoss
 
 _lock = threading.RLock()
 _installed = False
@@ -36,11 +39,27 @@ class Installation:
         uninstall()
 
 
-def install(**chosen: Any) -> Installation:
+@options.documented
+def install(
+    *,
+    strict: bool = KEEP,
+    fraction: Fraction = KEEP,
+    keep_nonfinite_scalars: bool = KEEP,
+    stop_after: int | None = KEEP,
+    estimator_nan_loss: NanLoss = KEEP,
+    keep_last_finite: bool = KEEP,
+    disable: bool = KEEP,
+    watch: bool = KEEP,
+    watch_histograms: int | None = KEEP,
+) -> Installation:
     """Makes TensorFlow's own summary functions safe, now or when TensorFlow is imported.
 
-    Takes the options of `configure()`. Calling it again only changes options.
+    Calling it again only changes options. Those that are left out stay as they are.
+
+    >>> with safesummary.install(stop_after=20):  # or without `with`, until uninstall()
+    ...     pass
     """
+    chosen = dict(locals())
     import wrapt
 
     global _installed
@@ -70,7 +89,8 @@ def _wanted() -> list[Route]:
 def _patch_package(package: str, module: Any) -> None:
     # TensorFlow 1 swaps its entry in sys.modules while it is being imported.
     version = str(getattr(sys.modules.get(package, module), "__version__", ""))
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    numbers = versions.parse(version)
+    supported = package != "tensorflow" or versions.check(version)
     for route in _wanted():
         if route.package == package and _installed and route.exists(numbers):
             try:
@@ -80,7 +100,8 @@ def _patch_package(package: str, module: Any) -> None:
                     if route not in _undo:
                         _undo[route] = route.apply(owner, name, functools.partial(_choose, route))
             except Exception as error:
-                _say_unprotected(route, error)
+                if supported:
+                    _say_unprotected(route, error)
 
 
 def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,7 +117,7 @@ def _load(route: Route) -> Callable[..., Any] | None:
     if "tensorflow" not in sys.modules:  # Keras on another backend
         return None
     try:
-        if route.replacement.startswith("_api.v2") and _import("_tf").IS_V1:
+        if route.replacement.startswith("_api.v2") and _import("_tf").IS_OLD:
             return None
         _import("_core.guard")
         module, path = route.replacement.split(":")

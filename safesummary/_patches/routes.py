@@ -95,7 +95,7 @@ ROUTES = [
                 exists=lambda version: version == (2, 10), **_WRAPS),
     # The graph API, and the ops that older wrappers call directly.
     *(_tensorflow("summary.summary", kind, f"_api.v1:{kind}", f"tf.compat.v1.summary.{kind}")
-      for kind in _KINDS),
+      for kind in (*_KINDS, "merge")),
     *(_tensorflow("ops.gen_logging_ops", f"{kind}_summary", f"_api.v1:{kind}_op",
                   f"the v1 {kind} op") for kind in _KINDS[:2]),
     *(_tensorflow("ops.gen_summary_ops", f"write_{kind}_summary", f"_api.v1:write_{kind}_op",

@@ -151,14 +151,14 @@ def _say(condition: Bool, message: String) -> Op:
 
 
 def _journal(entry: String) -> list[Op]:
-    if _tf.IS_V1:
+    if _tf.IS_OLD:
         return []
     return [_print(_increment("journaled") <= _MOST_JOURNALED, entry, "file://" + _JOURNAL)]
 
 
 def _read_journal() -> None:
     with ledger.lock:
-        if _tf.IS_V1 or not tf.io.gfile.exists(_JOURNAL):
+        if _tf.IS_OLD or not tf.io.gfile.exists(_JOURNAL):
             return
         taken = "ram://safesummary.read"
         tf.io.gfile.rename(_JOURNAL, taken, overwrite=True)

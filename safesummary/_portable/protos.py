@@ -112,7 +112,7 @@ def _summary(
 
 def _plan(values: Values) -> Plan:
     """TensorFlow 1 has no XLA to beat stock's op with, so there that op gets every size."""
-    return Plan((0,), jit=False) if _tf.IS_V1 else reduce.plan_for(values)
+    return Plan((0,), jit=False) if _tf.IS_OLD else reduce.plan_for(values)
 
 
 def _histogram(call: Call, step: Tensor, values: Values, plan: Plan) -> Callable[[], Tensor]:

@@ -33,10 +33,15 @@ from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
 compat = tensorflow.compat
 tf = compat.v2
 v1 = compat.v1
-IS_V1 = tensorflow.__version__.startswith("1.")
+VERSION: str = tensorflow.__version__
+IS_V1 = VERSION.startswith("1.")
+IS_OLD = IS_V1 or int(VERSION.split(".")[1]) < 10
+"""Here only the graph API is ours, with no XLA and no file system in memory."""
 
 __all__ = [
+    "IS_OLD",
     "IS_V1",
+    "VERSION",
     "all_of",
     "at_call_time",
     "attached",

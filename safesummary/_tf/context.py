@@ -22,7 +22,8 @@ eagerly = context.eager_mode
 
 _LIBRARY_FILE = re.compile(
     r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras|tf_slim|tflearn)[/\\](python|src|plugins|contrib)"
-    r"|[/\\](tf_slim|tflearn)[/\\]|[/\\](contextlib|threading|weakref)\.py$|^<frozen "
+    r"|-packages[/\\]keras[/\\]|[/\\](tf_slim|tflearn)[/\\]"
+    r"|[/\\](contextlib|threading|weakref)\.py$|^<frozen "
 )
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

@@ -1,0 +1,75 @@
+"""A stand-in GPU, which counts what a program would ask of a card. It gives no times.
+
+XLA programs are compiled for the CPU, and each counts as one op however many kernels it holds.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import pathlib
+import platform
+import shutil
+import subprocess
+from typing import Callable, NamedTuple
+
+import tensorflow as tf
+
+_SOURCE = pathlib.Path(__file__).with_name("device.cc")
+_BUILD = _SOURCE.parents[2] / "build"
+
+
+class Unavailable(Exception):
+    """The stand-in cannot be built here. The message says why."""
+
+
+class Counts(NamedTuple):
+    ops: int
+    waits: int
+    """Round trips to the host that follow one another."""
+    downloads: int
+    downloaded_bytes: int
+    uploaded_bytes: int
+
+
+def plug_in(gpus: int = 1) -> Callable[[Callable[[], object]], Counts]:
+    """Call this before TensorFlow lists its devices. Returns `count(action)`."""
+    library = ctypes.CDLL(str(_build()))
+    library.take_log.restype = ctypes.c_char_p
+    library.plug_in(gpus)
+
+    def count(action: Callable[[], object]) -> Counts:
+        library.take_log()
+        action()
+        events = [line.split() for line in library.take_log().decode().splitlines()]
+        ops, waits, down, up = (
+            [int(size) for kind, size in events if kind == wanted]
+            for wanted in ("op", "wait", "download", "upload")
+        )
+        return Counts(len(ops), len(waits), len(down), sum(down), sum(up))
+
+    return count
+
+
+def _build() -> pathlib.Path:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise Unavailable("the stand-in GPU needs Linux on x86-64")
+    if tf.__version__.startswith("1.") or not tf.test.is_built_with_cuda():
+        raise Unavailable("the stand-in GPU needs the GPU kernels of the `tensorflow` 2 wheel")
+    if not shutil.which("g++"):
+        raise Unavailable("the stand-in GPU needs g++")
+    version = hashlib.sha256(_SOURCE.read_bytes() + tf.__version__.encode()).hexdigest()[:12]
+    path = _BUILD / f"standin-{version}.so"
+    if not path.exists():
+        _BUILD.mkdir(exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        command = ["g++", _SOURCE, "-o", partial, "-shared", "-fPIC", "-w", "-DNDEBUG"]
+        command += ["-fno-access-control", *tf.sysconfig.get_compile_flags()]
+        command += [*tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            error = next((x for x in done.stderr.splitlines() if "error" in x), done.stderr)
+            raise Unavailable(f"the stand-in GPU does not build on {tf.__version__}: {error}")
+        partial.replace(path)
+    return path

@@ -1,0 +1,38 @@
+"""Which tensors of a Session's graph can be used from where."""
+
+from __future__ import annotations
+
+from tensorflow.compat import v1
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import control_flow_ops, control_flow_util
+
+from .types import Tensor, TensorLike
+
+
+def bring_out(tensor: Tensor, otherwise: TensorLike) -> Tensor | None:
+    """`tensor` as the code being built can use it, or None if it cannot.
+
+    From a branch of a v1 `cond` it comes as `otherwise` in the runs that take the other branch.
+    """
+    graph = around = ops.get_default_graph()
+    if tensor.graph.building_function:
+        while around is not None and around is not tensor.graph:
+            around = getattr(around, "outer_graph", None)
+        return None if around is None else tensor
+    here, context = graph._get_control_flow_context(), tensor.op._get_control_flow_context()
+    if tensor.op.type in ("Exit", "RefExit"):
+        context = context and context.outer_context
+    while context is not None and not control_flow_util.IsContainingContext(here, context):
+        if not context.IsCondContext() or context.GetWhileContext():
+            return None
+        with tensor.graph.as_default():
+            untaken = control_flow_ops.switch(v1.constant(otherwise), context.pred)
+            tensor, _ = control_flow_ops.merge([tensor, untaken[1 - context.branch]])
+        context = context.outer_context
+    return tensor
+
+
+def in_dataset() -> bool:
+    """Whether a function of `tf.data`, such as that of `map`, is being traced."""
+    graph = ops.get_default_graph()
+    return graph.building_function and graph.name.startswith(("Dataset_", "tf_data_"))
