@@ -13,6 +13,7 @@ import typing as _typing
 
 from ._api import lazy as _lazy
 from ._core import options as _options
+from ._core.findings import Finding as Finding
 from ._core.ledger import Diverged as Diverged
 from ._core.ledger import NonFinite as NonFinite
 from ._core.ledger import Status as Status
@@ -34,6 +35,9 @@ if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are fou
 
     from . import experimental as experimental
     from . import v1 as v1
+    from ._api.tracing import graph as graph
+    from ._api.tracing import trace_export as trace_export
+    from ._api.tracing import trace_on as trace_on
     from ._api.v2 import audio as audio
     from ._api.v2 import create_file_writer as create_file_writer
     from ._api.v2 import flush as flush
@@ -44,6 +48,9 @@ if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are fou
     from ._api.v2 import write as write
     from ._measure.stats import Stats as Stats
     from ._measure.stats import stats as stats
+    from ._report import Growth as Growth
+    from ._report import Onset as Onset
+    from ._report import Problem as Problem
     from ._report import Report as Report
     from ._report import RunReport as RunReport
     from ._report import TagReport as TagReport
@@ -56,7 +63,9 @@ __getattr__, __dir__ = _lazy.stand_in(
     "v2",
     {
         **dict.fromkeys(("Stats", "stats"), "_measure.stats"),
-        **dict.fromkeys(("Report", "RunReport", "TagReport", "report"), "_report"),
+        **dict.fromkeys(
+            ("report", "Report", "RunReport", "TagReport", "Growth", "Onset", "Problem"), "_report"
+        ),
     },
 )
 

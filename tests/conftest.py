@@ -70,6 +70,7 @@ def fresh_state(request):
     safesummary.uninstall()
     _ledger.reset()
     _checkpoints._newest.clear()
+    _checkpoints._series.clear()
     if not IS_V1:
         summaries.state().writer = summaries.state().step = None
     assert not unforeseen

@@ -11,6 +11,7 @@ import time
 from typing import Callable, NamedTuple, Sequence
 
 from . import messages, options, tags
+from .findings import Finding
 from .messages import say
 
 
@@ -68,7 +69,7 @@ class Status(_Seen):
         findings: what `watch` has found.
     """
 
-    findings: tuple[tuple[object, ...], ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 class Streak(NamedTuple):
@@ -99,7 +100,7 @@ class _State:
         self.nonfinite: dict[str, NonFinite] = {}
         self.unwritten: dict[str, list[int]] = {}
         self.dropped: collections.Counter[str] = collections.Counter()
-        self.findings: list[tuple[object, ...]] = []
+        self.findings: list[Finding] = []
         self.verdict: Diverged | None = None
 
 
@@ -160,7 +161,7 @@ def count_dropped(cause: str, count: int = 1) -> None:
             _state.dropped[cause] += count
 
 
-def add_finding(finding: tuple[object, ...]) -> None:
+def add_finding(finding: Finding) -> None:
     _state.findings.append(finding)
 
 

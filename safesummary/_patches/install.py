@@ -67,7 +67,7 @@ def install(
     options.configure(**chosen)
     with _lock:
         was_installed, _installed = _installed, True
-    if not was_installed or chosen.get("watch"):
+    if not was_installed or watch is True:
         for package in dict.fromkeys(route.package for route in _wanted()):
             wrapt.register_post_import_hook(functools.partial(_patch_package, package), package)
     return installation
@@ -117,7 +117,7 @@ def _load(route: Route) -> Callable[..., Any] | None:
     if "tensorflow" not in sys.modules:  # Keras on another backend
         return None
     try:
-        if route.replacement.startswith("_api.v2") and _import("_tf").IS_OLD:
+        if route.replacement.startswith(("_api.v2", "_api.tracing")) and _import("_tf").IS_OLD:
             return None
         _import("_core.guard")
         module, path = route.replacement.split(":")
