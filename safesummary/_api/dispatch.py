@@ -118,16 +118,16 @@ def _live(
     tag, where, chosen = call.tag, call.where or "", context.options
     faults, finish = [fault for _, fault in call.pending], prepared[0].receive
 
-    def receive(sink: Sink | None, time: float, at: int, *values: Any) -> bool:
-        for fault, passed in zip(faults, values) if faults else ():
+    def receive(sink: Sink | None, time: float, values: list[Any]) -> bool:
+        for fault, passed in zip(faults, values[1:]) if faults else ():
             if not passed:
                 report(tag, fault, where, chosen)
                 if fault.dropped:
                     return False
-        return finish(sink, int(at), time, *values[len(faults) :])
+        return finish(sink, int(values[0]), time, *values[1 + len(faults) :])
 
     with guard(tag), _tf.unobserved():
-        written = batch.submit(tag, parts, receive, when, id(summaries.state().is_recording))
+        written = batch.submit(parts, receive, when, id(summaries.state().is_recording), tag)
         if written is None and at_hand:
             return _tf.all_of([when, call.passed(), prepared[0].writes()])
         return when if written is None else written

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from typing import Any, Callable, Hashable, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .._tf.types import Bool, Graph, Op, Tensor
 from . import destination, flusher, ring
 from .sink import Sink, numbered
 
-Receive = Callable[..., Any]
+Receive = Callable[[Optional[Sink], float, List[Any]], Any]
 """Takes the call's sink, its time and the values of the parts."""
 
 
@@ -38,14 +38,18 @@ class _Entry(NamedTuple):
 
 
 def submit(
-    subject: str, parts: Sequence[Part], receive: Receive, when: Bool = True, group: Hashable = None
+    parts: Sequence[Part],
+    receive: Receive,
+    when: Bool = True,
+    group: Hashable = None,
+    subject: str = "summary",
 ) -> Any:
     """Has `receive` called with the values of `parts`: now, or whenever the graph runs."""
     if tf.executing_eagerly():
         ring.drain()
         sink = destination.default_sink()
         values = [x.numpy() if _tf.is_tensor(x) else x for x in map(resolve, parts)]
-        result = receive(sink, time.time(), *values)
+        result = receive(sink, time.time(), values)
         if sink:
             sink.flush_if_full()
         return result
@@ -81,7 +85,7 @@ def submit(
 def send(tensors: Sequence[Tensor], receive: Callable[[Sink | None, list[Any]], None]) -> None:
     """`submit`, for small tensors that are no summary."""
     parts = [tf.convert_to_tensor(tensor) for tensor in tensors]
-    submit("send", parts, lambda sink, _, *values: receive(sink, list(values)))
+    submit(parts, lambda sink, _, values: receive(sink, values))
 
 
 def keep_in_order(tensor: Tensor) -> Tensor:
@@ -200,7 +204,7 @@ class _Delivery:
                 sink = called if called and chosen.follows_call else chosen.sink
                 used.add(sink)
                 with guarded:
-                    receive(sink, when, *values[start + 1 : end])
+                    receive(sink, when, values[start + 1 : end])
         for sink in filter(None, used):
             sink.flush_if_full()
 

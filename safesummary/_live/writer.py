@@ -85,7 +85,7 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
             flusher.flush(file)
             return None
         if not (_tf.in_xla() or _tf.in_session_graph() or _tf.building_for_export()):
-            batch.submit(file.run, [], lambda *_: flusher.flush(file, drain=False))
+            batch.submit([], lambda *_: flusher.flush(file, drain=False), subject=file.run)
         return tf.no_op()
 
     @_tf.without_autograph
