@@ -14,6 +14,7 @@ from support import IS_V1, NAN, command, v1
 from test_watch_causes import CAUSES, Cause
 
 import safesummary
+from safesummary._cli import demo
 from safesummary._patches import watch_routes
 from safesummary._watch import evidence, functions, replay
 
@@ -525,3 +526,9 @@ def test_v1_conds_and_loops_still_train_and_are_seen_past(session):
     for sign in (1, -1, 0):
         session.run(train, {x: sign * ONES})
     assert text().startswith("update 3 is") and "the backward pass of Sqrt" in text()
+
+
+@tf2
+def test_the_demo_names_a_culprit():
+    demo._train_on_pairs()
+    assert "Sqrt, in layer 'distance':\n    demo.py:N  return tf.sqrt(" in text()
