@@ -244,3 +244,66 @@ def test_without_them_the_proto_is_returned(mode):
     body = lambda: summary.histogram("h", tf.constant([1, NAN]))  # noqa: E731
     found = parse((tf.function(body) if mode == "function" else body)().numpy())
     assert found["h"].num == 1 and found["nonfinite/h/fraction"] == 0.5
+
+
+def inner_summary(x):
+    summary.histogram("inner", x)
+    return x + 1
+
+
+CONTROL_FLOW = {
+    "cond": lambda x: v1.cond(x[0] > 5, lambda: inner_summary(x), lambda: x),
+    "nested cond": lambda x: v1.cond(x[0] < 0, lambda: x, lambda: CONTROL_FLOW["cond"](x)),
+    "while_loop": lambda x: v1.while_loop(lambda y: y[0] < 3, inner_summary, [x]),
+    "map_fn": lambda x: v1.map_fn(inner_summary, x),
+}
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize("v2", [False] if IS_V1 else [False, True])
+@pytest.mark.parametrize("kind", CONTROL_FLOW)
+def test_a_summary_in_control_flow_does_not_spoil_the_merge(kind, v2, said, monkeypatch):
+    from tensorflow.python.ops import control_flow_util
+
+    def run(api, first):
+        def build(x):
+            summary.histogram("outer", CONTROL_FLOW[kind](x))
+            return api.merge_all()
+
+        found = parse(run_v1(build, np.float32([first, 1])))
+        return {tag.split("/")[-1] for tag in found} - {"fraction"}
+
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", v2)
+    with pytest.raises((TypeError, ValueError, tf.errors.InvalidArgumentError)):
+        run(v1.summary, 0)
+    assert run(summary, 0) == {"outer"}
+    if "cond" in kind and not v2:  # which stock can merge for as long as the branch is taken
+        assert run(summary, 9) == {"outer", "inner"} and run(summary, -1) == {"outer"}
+        assert said() == []
+    else:
+        (line,) = said()
+        assert "inner' (test_api_v1.py:" in line and line.endswith(
+            "a summary made inside a loop, branch or function cannot be merged outside it: "
+            "return its tensor, and log that; skipped it."
+        )
+
+
+@pytest.mark.lenient
+def test_a_summary_in_a_datasets_function_gets_a_warning(said):
+    with tf.Graph().as_default():
+        v1.data.Dataset.range(3).map(inner_summary)
+        assert summary.merge_all() is None
+    (line,) = said()
+    assert line.endswith(
+        "no Session can fetch a summary made inside a Dataset's function: log its elements; "
+        "skipped it."
+    )
+
+
+@pytest.mark.parametrize("rate", [0.5, 22050.5, 2**30])
+def test_any_positive_sample_rate_gives_stocks_audio(rate):
+    ours, stock = (
+        parse(run_v1(lambda api=api: api.audio("a", tf.ones([1, 4]), rate)))["a/audio/0"]
+        for api in (summary, v1.summary)
+    )
+    assert ours == stock

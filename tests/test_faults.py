@@ -78,6 +78,7 @@ CASES = {
     "None": Case(lambda s: s.histogram(None), None, "got None.*skipped"),
     "None scalar": Case(lambda s: s.scalar(None), None, "got None.*skipped"),
     "string": Case(lambda s: s.histogram("text"), None, "string data.*skipped"),
+    "string scalar": Case(lambda s: s.scalar("text"), None, "string data.*skipped"),
     "object": Case(lambda s: s.scalar(object()), None, "object that is no tensor.*skipped"),
     "dict": Case(lambda s: s.histogram({"a": 1}), None, "dict that is no tensor.*skipped"),
     "slices": Case(lambda s: s.histogram(slices(10**7)), 128, "IndexedSlices.*stored", **UNTRIED),
@@ -179,8 +180,9 @@ def test_strict_raises_where_stock_does(name, mode, log, stock_log):
     case = CASES[name]
     errors = TypeError, ValueError, AttributeError, OverflowError, tf.errors.OpError
     if case.stock_fails:
-        with pytest.raises(errors):
+        with pytest.raises(errors) as stock:
             run(case, mode, stock_log, ours=False)
+        errors = errors if stock.type is AttributeError else stock.type
     if name in ("slices", "ragged", "complex"):  # which stock's TF2 API accepts
         run(case, mode, log, ours=True)
         written = log["x"][3]

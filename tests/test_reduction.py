@@ -233,3 +233,13 @@ def test_stats_agree_with_numpy(mode, array):
 def test_stats_reject_what_holds_no_numbers():
     with pytest.raises(TypeError, match="string data, not numbers"):
         safesummary.stats("text")
+
+
+@pytest.mark.parametrize("mode", ["eager", "function", "xla"])
+def test_stats_count_a_nest_as_a_whole(mode, log):
+    def body(x, y):
+        return safesummary.stats({"inputs": ({"x": x, "nothing": x[:0]}, None), "y": y, "id": "a"})
+
+    assert repr(record(log, mode, body, [1.5, NAN, -INF], [7])) == (
+        "Stats(size=4, nan=1, posinf=0, neginf=1, fraction=0.5, min=1.5, max=7)"
+    )

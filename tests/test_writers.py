@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import gc
+import os
 import pathlib
 import resource
 import shutil
@@ -16,6 +17,7 @@ from support import IS_V1, NAN, Log, in_mode, python, succeeded, v1
 import safesummary
 import safesummary.v1
 from safesummary._live import event_file as _event_file
+from safesummary._live import relay
 from safesummary._tf import summaries
 
 pytestmark = pytest.mark.lenient
@@ -297,3 +299,99 @@ def test_eight_threads_lose_nothing(mode, healthy, tmp_path, said):
         list(pool.map(work, range(8)))
     assert sorted(log.steps("h")) == sorted(log.steps("nonfinite/h/nan")) == list(range(800))
     assert safesummary.status().nonfinite["h"].records == 800 and len(said()) == 2 - healthy
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("move", ["chdir", "rename"])
+def test_a_run_stays_whole_when_the_program_or_its_directory_moves(
+    move, mode, tmp_path, monkeypatch, said
+):
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path)
+    trainer = Trainer(mode, "logs")
+    trainer.run(5)
+    os.chdir("other") if move == "chdir" else os.rename("logs", "other/renamed")
+    trainer.run(20)
+    (path,) = Log(tmp_path).files()
+    assert Log(tmp_path).steps("loss") == list(range(25)) and said() == []
+    assert ("renamed" in path) == (move == "rename")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_file_that_a_sync_tool_replaces_is_followed_by_a_new_one(mode, log, said, tmp_path):
+    trainer = Trainer(mode, log.path)
+    trainer.run(5)
+    shutil.copy(*log.files(), tmp_path / "copy")
+    trainer.run(2)
+    os.rename(tmp_path / "copy", *log.files())
+    trainer.run(5)
+    assert log.steps("loss") == [*range(5), *range(7, 12)]
+    assert safesummary.status().dropped == {"writer": 2}
+    (line,) = said()
+    assert line.endswith(
+        "cannot write events (the event file was deleted or replaced); "
+        "training goes on, and logging resumes in a new file when the fault clears."
+    )
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_a_dropped_writer_closes_at_once(mode, tmp_path, said):
+    step = in_mode(mode, lambda: safesummary.scalar("s", 1.0, 0))
+    before = len(os.listdir("/dev/fd"))
+    for number in range(20):
+        with safesummary.create_file_writer(tmp_path / str(number)).as_default():
+            step()
+        assert len(os.listdir("/dev/fd")) <= before
+        assert Log(tmp_path).steps("s") == [0]
+        shutil.rmtree(tmp_path / str(number))
+    assert said() == [] and not os.listdir(tmp_path)
+
+
+@pytest.mark.tf2
+def test_a_forked_child_neither_hangs_nor_repeats_its_parent(log):
+    source = f"""
+import os, signal, sys, threading
+import safesummary
+writer = safesummary.create_file_writer({log.path!r})
+writer.set_as_default()
+safesummary.scalar("parent", float("nan"), 0)
+def flush_forever():
+    while True:
+        safesummary._live.log_text(safesummary._live.sinks()[0], "busy", "", 0), writer.flush()
+threading.Thread(target=flush_forever, daemon=True).start()
+for step in range(5):
+    if os.fork() == 0:
+        signal.alarm(100)
+        safesummary.scalar("child", 1.0, step), writer.flush()
+        sys.exit() if step == 0 else os._exit(0)
+    assert (step, os.wait()[1]) == (step, 0), 'child %d' % step
+"""
+    assert succeeded(python("-c", source)).stderr.count("this run logged") == 1
+    assert log.steps("child") == list(range(5)) and log.steps("nonfinite/parent/nan") == [0]
+
+
+def test_a_v1_writer_takes_a_variable_as_its_step_or_says_why_not(log, said):
+    summary = v1.Summary(value=[v1.Summary.Value(tag="loss", simple_value=1)])
+    step = v1.Variable(7)
+    with safesummary.v1.FileWriter(log.path) as writer:
+        writer.add_summary(summary, step)
+        with v1.Session():
+            step.initializer.run()
+            writer.add_summary(summary, step)
+        writer.add_summary(v1.summary.scalar("s", 1.0))
+    assert log.steps("loss") == [7]
+    assert [line.split("): ")[1] for line in said()] == [
+        "the step is not a number, so pass session.run(step); skipped it.",
+        "got a tensor, not a Summary: run it in the Session first; skipped it.",
+    ]
+
+
+@pytest.mark.tf2
+def test_what_stock_writes_to_our_writer_takes_bounded_memory(log, monkeypatch):
+    monkeypatch.setattr(relay, "SPOOL_BYTES", 500)
+    with safesummary.create_file_writer(log.path).as_default() as writer:
+        for step in range(100):
+            tf.summary.scalar("s", 1.0, step)
+    assert log.steps("s") == list(range(100))
+    assert tf.io.gfile.stat(writer._safesummary_sink._relay._path).length < 1000

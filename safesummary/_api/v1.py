@@ -12,7 +12,7 @@ from .._core.guard import Fault, guard, report, stands_in_for
 from .._live import flusher
 from .._measure import coerce, media
 from .._portable import protos
-from .._portable.call import Call
+from .._portable.call import Call, GraphCall
 from .._tf import control_flow, summaries, tf, v1
 from .._tf.types import Tensor, TensorLike
 from .file_writer import FileWriter, FileWriterCache
@@ -129,7 +129,7 @@ def audio(
         return protos.audio(call.tag, coerce.numeric(call, tensor), sample_rate, limit, scope)
 
     def forward(api: ModuleType, tag: str, step: TensorLike) -> None:
-        clips = media.with_channels(coerce.numeric(Call(tag), tensor))
+        clips = media.with_channels(coerce.numeric(GraphCall(tag), tensor))
         api.audio(tag, clips, sample_rate, step, max_outputs)
 
     return _summarize(name, family, collections, tensor, build, forward)
@@ -148,7 +148,7 @@ def text(name: str, tensor: TensorLike, collections: Collections = None) -> Tens
         _v2().text(name, tensor, summaries.forwarded_step())
         return tf.constant(b"")
     with guard(name):
-        return summaries.stock(v1.summary.text)(name, coerce.text(tensor), collections)
+        return summaries.stock(v1.summary.text)(name, coerce.text(tensor, ValueError), collections)
     return _nothing(collections)
 
 
@@ -249,7 +249,7 @@ def _summarize(
     graph_of = [data] if tf.is_tensor(data) else None
     with guard(name), _scope(name, family, None, graph_of) as (tag, scope):
         with guard(tag):
-            summary = build(Call(tag), scope)
+            summary = build(GraphCall(tag), scope)
             summaries.collect(summary, collections, [v1.GraphKeys.SUMMARIES])
             flusher.stop_if_diverged()
             return summary
@@ -285,7 +285,7 @@ def _as_op(
         if into and not tf.executing_eagerly():
             into = into[0], tf.convert_to_tensor(into[1], dtype_hint=tf.int64)
         summary = build(
-            tag if known is None else subject, convert(Call(subject), data), scope, into
+            tag if known is None else subject, convert(GraphCall(subject), data), scope, into
         )
     flusher.stop_if_diverged()
     summary = tf.constant("") if summary is None else summary

@@ -14,9 +14,9 @@ import numpy as np
 
 from .. import _tf
 from .._core import ledger, options
-from .._core.guard import guard
+from .._core.guard import Fault, guard, report
 from .._measure.parcel import Binning, Parcel, Part, resolve
-from .._tf import calls, tf
+from .._tf import calls, control_flow, tf
 from .._tf.types import Bool, Graph, Op, Tensor
 from . import destination, flusher, ring
 from .sink import Sink, numbered
@@ -62,8 +62,8 @@ def submit(
 
     batch, token = _batch_of(graph), _token(own=True)
     if _tf.in_xla():
-        batch.ring = list(map(graph.capture, ring.handles()))
         _tf.on_every_call(ring.drain)
+        batch.ring = list(map(graph.capture, ring.handles()))
     if options.current().stop_after:
         # An error from inside the graph would arrive as an OpError, not as Diverged.
         _tf.on_every_call(flusher.stop_if_diverged)
@@ -101,6 +101,9 @@ def _token(own: bool = False) -> Tensor:
     if tf.executing_eagerly():
         return destination.default_token()
     *_, graph = calls.enclosing_graphs()
+    if control_flow.in_vectorized_map():
+        detail = "a summary inside it sees only the first row"
+        report("vectorized_map", Fault("vectorized", detail, "log its result to see all", None))
     token = calls.call_time_input("safesummary", _token, tf.TensorSpec([], tf.int32))
     chosen = None if own else destination.current()
     if chosen and chosen.sink and not chosen.follows_call:

@@ -71,7 +71,8 @@ class EventFile(Sink):
         if error and self._strict:
             raise error
         if error:
-            fault = Fault("writer", f"cannot write events ({explain(error)})", _RESUMES, None)
+            cause = error if error is lost else explain(error)
+            fault = Fault("writer", f"cannot write events ({cause})", _RESUMES, None)
             report(self.run, fault, self._where)
 
     def close(self) -> None:

@@ -24,8 +24,10 @@ def parse(summary: object) -> Proto:
         data = summary if isinstance(summary, bytes) else summary.SerializeToString()  # type: ignore[attr-defined]
         return v1.Summary.FromString(data)
     except (AttributeError, DecodeError):
-        advice = ": run it in the Session first" if tf.is_tensor(summary) else ""
-        raise Fault("add_summary", f"got {type(summary).__name__}, not a Summary{advice}") from None
+        detail = f"got a {type(summary).__name__} that is no Summary"
+        if tf.is_tensor(summary):
+            detail = "got a tensor, not a Summary: run it in the Session first"
+        raise Fault("add_summary", detail) from None
 
 
 def notice(sink: Sink, summary: Proto, step: int | None, chosen: Options) -> None:

@@ -17,6 +17,9 @@ class Checks:
         pending: the conditions that are left, each with the fault for when it is false.
     """
 
+    graph_api = False
+    """Stock's two APIs raise different errors for one mistake, and `strict` follows them."""
+
     def __init__(self, tag: String, where: str | None = None) -> None:
         self.tag, self.where = tag, where
         self.pending: list[tuple[Tensor, Fault]] = []

@@ -12,7 +12,7 @@ from typing import Iterable, Iterator
 import numpy as np
 
 from .. import _tf
-from .._core.guard import Fault, explain, report
+from .._core.guard import Fault, report
 from .._tf import devices, summaries, tf
 from .._tf.types import Bool, DType, Int, String, Tensor, TensorLike, Values
 from .checks import Checks
@@ -43,7 +43,8 @@ def numeric(call: Checks, data: TensorLike) -> Values:
     if _tf.is_tensor(data) and data.dtype in _PLAIN:
         return data
     if isinstance(data, (tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)):
-        error = ValueError if isinstance(data, tf.SparseTensor) else None
+        refusal = ValueError if tf.executing_eagerly() else TypeError
+        error = refusal if isinstance(data, tf.SparseTensor) else None
         call.report(Fault("sparse", f"got {type(data).__name__}", "used the stored values", error))
         return numeric(call, data.values)
     if summaries.is_per_replica(data):
@@ -55,7 +56,9 @@ def numeric(call: Checks, data: TensorLike) -> Values:
         if not isinstance(data, (list, tuple)):
             raise
         values = _concatenate(call, data)
-        call.report(Fault("nested", "got a list that does not stack", "used all its numbers"))
+        call.report(
+            Fault("nested", "got a list that does not stack", "used all its numbers", TypeError)
+        )
         return values
 
     dtype = tensor.dtype.base_dtype
@@ -66,14 +69,16 @@ def numeric(call: Checks, data: TensorLike) -> Values:
         return tensor if dtype.size > 1 else tf.cast(tensor, tf.float32)
     if dtype.is_integer or dtype.is_bool:
         return tf.cast(tensor, tf.int8) if dtype.name.endswith(("int2", "int4")) else tensor
-    raise Fault("data", f"got {dtype.name} data, not numbers", error=TypeError)
+    error = TypeError if call.graph_api else tf.errors.UnimplementedError
+    raise Fault("data", f"got {dtype.name} data, not numbers", error=error)
 
 
 def scalar_shaped(call: Checks, data: TensorLike) -> Values:
     """`numeric`, for a summary of one number."""
     tensor = numeric(call, data)
     if tensor.shape.rank and tensor.shape.num_elements() == 1:
-        call.report(Fault("shape", f"a scalar has shape {tensor.shape}", "logged its one value"))
+        detail = f"a scalar has shape {tensor.shape}"
+        call.report(Fault("shape", detail, "logged its one value", shape_error(call)))
     return tensor
 
 
@@ -84,15 +89,20 @@ def scalar(call: Checks, tensor: Tensor) -> Tensor:
     single, value = _only_element(tensor)
     shape = f" (its shape is {tensor.shape})" if single is False else ""
     advice = "reduce it first, or log a histogram"
-    call.require(single, Fault("data", f"a scalar needs exactly one value{shape}: {advice}"))
+    detail = f"a scalar needs exactly one value{shape}: {advice}"
+    call.require(single, Fault("data", detail, error=shape_error(call)))
     with devices.beside(tensor):
         return tf.cast(value, tf.float32)
 
 
-def text(data: TensorLike) -> Tensor:
+def shape_error(call: Checks) -> type[Exception]:
+    return tf.errors.InvalidArgumentError if call.graph_api else ValueError
+
+
+def text(data: TensorLike, error: type[Exception] = TypeError) -> Tensor:
     tensor = dense(data)
     if tensor.dtype.base_dtype != tf.string:
-        raise Fault("data", f"got {tensor.dtype.name} data, not strings", error=TypeError)
+        raise Fault("data", f"got {tensor.dtype.name} data, not strings", error=error)
     return tensor
 
 
@@ -115,9 +125,11 @@ def step(call: Checks, value: TensorLike) -> Int:
     if value is None:
         raise Fault("step", f"no step is set: {_SET_A_STEP}")
     usable, number, dtype = _integer(value, -INT64_MAX - 1, INT64_MAX)
-    call.require(usable, Fault("step", f"the step is not one whole number: {_SET_A_STEP}"))
+    error = ValueError if dtype.is_integer else TypeError
+    detail = f"the step is not one whole number: {_SET_A_STEP}"
+    call.require(usable, Fault("step", detail, error=error))
     if dtype.is_floating or (dtype != tf.int64 and tf.is_tensor(value)):
-        call.report(Fault("step type", f"the step is {dtype.name}", "cast it to int64"))
+        call.report(Fault("step type", f"the step is {dtype.name}", "cast it to int64", error))
     return number
 
 
@@ -129,7 +141,7 @@ def buckets(call: Checks, value: TensorLike) -> Int:
     detail = f"buckets is not an integer of at most {MAX_BUCKETS}"
     if _tf.is_tensor(usable) and _tf.in_xla():
         usable, detail = False, "buckets must be a constant under XLA"
-    call.require(usable, Fault("buckets", detail, f"used {DEFAULT_BUCKETS}"))
+    call.require(usable, Fault("buckets", detail, f"used {DEFAULT_BUCKETS}", TypeError))
     if _tf.is_tensor(usable):
         return tf.where(usable, tf.maximum(number, 0), tf.constant(DEFAULT_BUCKETS, tf.int64))
     return max(number, 0) if usable else DEFAULT_BUCKETS
@@ -138,18 +150,21 @@ def buckets(call: Checks, value: TensorLike) -> Int:
 def count(call: Checks, argument: str, value: TensorLike, least: int) -> Int:
     """A whole-numbered argument such as `max_outputs`."""
     usable, number, _ = _integer(value, least, INT32_MAX)
-    call.require(usable, Fault(argument, f"{argument} is not a whole number of at least {least}"))
+    error = ValueError if call.graph_api else tf.errors.InvalidArgumentError
+    detail = f"{argument} is not a whole number of at least {least}"
+    call.require(usable, Fault(argument, detail, error=error))
     return tf.cast(number, tf.int32) if tf.is_tensor(number) else number
 
 
 def sample_rate(call: Checks, value: TensorLike) -> Tensor:
     """A positive float64 scalar."""
-    fault, tensor = Fault("sample_rate", "sample_rate is not one positive number"), dense(value)
+    tensor, detail = dense(value), "sample_rate is not one positive number"
+    fault = Fault("sample_rate", detail, error=ValueError if _is_real(tensor.dtype) else TypeError)
     call.require(_is_real(tensor.dtype), fault)
     single, rate = _only_element(tf.cast(tensor, tf.float64))
     known = tf.get_static_value(tensor) if single is True else None
     judged = rate if known is None else np.asarray(known).item()
-    call.require(single & (judged > 0) & (judged < INT32_MAX), fault)
+    call.require(_tf.all_of([single, judged > 0, judged < INT32_MAX]), fault)
     return rate
 
 
@@ -166,8 +181,8 @@ def dense(data: TensorLike, **hints: object) -> Tensor:
         with tf.device(devices.HOST) if plain else contextlib.nullcontext():
             return tf.convert_to_tensor(data, **hints)
     except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
-        detail = f"got a {type(data).__name__} that is no tensor ({explain(error)})"
-        raise Fault("data", detail) from error
+        detail = f"got a value of type {type(data).__name__} that is no tensor"
+        raise Fault("data", detail, error=type(error)) from error
 
 
 def _is_real(dtype: DType) -> bool:
@@ -235,5 +250,6 @@ def _integer(value: TensorLike, least: int, most: int) -> tuple[Bool, Int, DType
     if dtype.is_integer and least <= dtype.min and dtype.max <= most:
         return single, tf.cast(number, tf.int64), dtype
     real = tf.cast(number, tf.float64)
-    usable = single & (real >= least) & (real < float(most) + 1) & tf.equal(real, tf.floor(real))
+    within = (real >= float(least)) & (real < float(most) + 1)
+    usable = _tf.all_of([single, within, tf.equal(real, tf.floor(real))])
     return usable, tf.cast(number, tf.int64), dtype

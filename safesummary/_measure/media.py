@@ -77,7 +77,8 @@ def _within(size: Int, least: int, most: int) -> Bool:
 def _require(call: Checks, tensor: Tensor, rank: int, fits: Callable[..., Bool], rule: str) -> None:
     """Checks the sizes that are known now at once, and the others when the graph runs."""
     shape = tensor.shape
-    fault = Fault("data", rule if shape.rank is None else f"{rule}, not {shape}")
+    error = tf.errors.InvalidArgumentError if call.graph_api or shape.rank == rank else ValueError
+    fault = Fault("data", rule if shape.rank is None else f"{rule}, not {shape}", error=error)
     if shape.rank is None:
         call.require(tf.equal(tf.rank(tensor), rank), fault)
         known = [None] * rank

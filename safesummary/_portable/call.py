@@ -112,6 +112,10 @@ class Call(Checks):
             return tf.group(_say(news, message), *counted)
 
 
+class GraphCall(Call):
+    graph_api = True
+
+
 def companion(tag: String, leaf: str) -> Tensor:
     return _fill(tags.companion(_BLANK, leaf), tag)
 

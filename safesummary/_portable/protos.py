@@ -17,7 +17,7 @@ from .._measure.reduce import Plan
 from .._tf import devices, summaries, tf, v1
 from .._tf.summaries import gen_logging_ops, stock
 from .._tf.types import String, Tensor, TensorLike, Values
-from .call import Call, Point, after, companion
+from .call import Call, GraphCall, Point, after, companion
 
 OWN_OP = "safesummary_guarded"
 """The name of each stock op that is already safe, by which imported graphs are told apart."""
@@ -67,7 +67,8 @@ def _build(
     with _tf.unobserved():
         if not _tf.in_session_graph() or _tf.in_function():
             args = (data, *tensors, *settings, *into)
-            return _summary(body, None, None, len(into), options.current(), tag, *args)[0]
+            summary = _summary(body, None, None, len(into), options.current(), tag, *args)[0]
+            return tf.identity(summary, name or None)
         # Calls share a function unless it may have to name the user's line when it runs.
         checked = not data.shape.is_fully_defined() if checked is None else checked
         where = _tf.user_line() if checked else ""
@@ -94,7 +95,7 @@ def _summary(
     if shape is not None:
         data.set_shape(shape)
     handle, step = args[-2:] if into else (None, None)
-    call = Call(tag, where)
+    call = GraphCall(tag, where)
     if into:
         step, args = coerce.step(call, step), args[:-2]
     make = body(call, step, tf.stop_gradient(data), *args)

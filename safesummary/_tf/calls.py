@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from typing import Any, Callable, Hashable, Iterable, Iterator, Sequence
 
@@ -11,7 +12,7 @@ from tensorflow.python.eager import tape
 from tensorflow.python.framework import cpp_shape_inference_pb2, func_graph, ops
 from tensorflow.python.ops import resource_variable_ops
 
-from .context import eagerly
+from .context import attached, eagerly
 from .types import DType, Graph, Op, Tensor
 
 
@@ -58,14 +59,33 @@ def at_call_time(key: Hashable, supply: Callable[[], Tensor], dtype: DType) -> T
 
 def on_every_call(action: Callable[[], None]) -> None:
     """Runs `action` before each call of the outermost function. It adds nothing to the graph."""
-
-    def before_call() -> list[Tensor]:
-        action() if tf.executing_eagerly() else on_every_call(action)
-        return []
-
     graph = function_graph()
-    if graph is not None:
-        _defer(graph, action, before_call, [])
+    if graph is not None and action not in attached(graph, "actions"):
+        graph.__class__ = _with_actions(type(graph))
+        attached(graph, "actions").append(action)
+
+
+@functools.lru_cache(maxsize=None)
+def _with_actions(base: Any) -> type:
+    """A function evaluates its graph's deferred captures at each call. This one gives no input.
+
+    It is not registered as a capture, because exporting would count it as one.
+    """
+
+    def captures(graph: Graph) -> list[Callable[[], list[Tensor]]]:
+        actions = attached(graph, "actions")
+
+        def before_call() -> list[Tensor]:
+            for action in actions:
+                action() if tf.executing_eagerly() else on_every_call(action)
+            return []
+
+        return [before_call, *base.deferred_external_captures.fget(graph)]
+
+    if hasattr(base, "has_actions"):
+        return base
+    members = {"deferred_external_captures": property(captures), "has_actions": True}
+    return type(base.__name__, (base,), members)
 
 
 def when_traced(graph: Graph, action: Callable[[], None]) -> None:
@@ -116,7 +136,9 @@ def in_python(action: Callable[..., None], tensors: Sequence[Tensor]) -> Op:
         return tf.numpy_function(run, tensors, tf.bool).op
 
 
-def _defer(graph: Graph, key: Hashable, closure: Callable[[], list[Tensor]], spec: Any) -> Any:
+def _defer(
+    graph: Graph, key: Hashable, closure: Callable[[], list[Tensor]], spec: tf.TensorSpec
+) -> Tensor:
     """TensorFlow would wrap `closure` in checks that cost more than a small histogram."""
     placeholder = graph.capture_call_time_value(closure, spec, key)
     closure.output_spec = spec  # type: ignore[attr-defined]

@@ -1,6 +1,8 @@
-"""Which tensors of a Session's graph can be used from where."""
+"""What encloses the code being built, and which tensors it can use."""
 
 from __future__ import annotations
+
+import traceback
 
 from tensorflow.compat import v1
 from tensorflow.python.framework import ops
@@ -36,3 +38,8 @@ def in_dataset() -> bool:
     """Whether a function of `tf.data`, such as that of `map`, is being traced."""
     graph = ops.get_default_graph()
     return graph.building_function and graph.name.startswith(("Dataset_", "tf_data_"))
+
+
+def in_vectorized_map() -> bool:
+    """Its function is traced for one row, and only what leads to its result is then widened."""
+    return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))

@@ -119,6 +119,8 @@ def loop(
 
 def all_of(conditions: Iterable[Bool]) -> Bool:
     tensors = [condition for condition in conditions if condition is not True]
+    if any(condition is False for condition in tensors):
+        return False
     return functools.reduce(tf.logical_and, tensors) if tensors else True
 
 

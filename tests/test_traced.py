@@ -1,0 +1,205 @@
+"""Summaries in a `tf.function`: their writer, order and time, and what they leave alone."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import NAN, Log, in_mode, record, v1
+
+import safesummary
+from safesummary._tf import records
+
+pytestmark = pytest.mark.tf2
+
+GRAPHS = ["function", "xla"]
+
+
+def at(step):
+    return tf.constant(step, tf.int64)
+
+
+@pytest.mark.parametrize("api", [safesummary, tf.summary], ids=["our writers", "stock's"])
+def test_it_writes_to_the_default_writer_of_the_call_or_else_the_traced_one(api, tmp_path):
+    logs = [Log(tmp_path / name) for name in ("train", "validation")]
+    train, validation = (api.create_file_writer(log.path) for log in logs)
+    follows = tf.function(lambda step: safesummary.scalar("follows", 1.0, step))
+
+    @tf.function
+    def chooses(step):
+        with train.as_default():
+            safesummary.scalar("chooses", 1.0, step)
+
+    for step, writer in enumerate([train, validation, api.create_noop_writer()]):
+        with writer.as_default():
+            follows(at(step)), chooses(at(step))
+    train.flush()
+    assert [log.steps("follows") for log in logs] == [[0, 2], [1]]
+    assert [log.steps("chooses") for log in logs] == [[0, 1, 2], []]
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_eager_and_traced_records_keep_their_order_step_and_time(mode, log):
+    traced = in_mode(mode, lambda step: safesummary.scalar("s", 1.0, step))
+    steps, times = [2**53 + n for n in range(6)], []
+    with safesummary.create_file_writer(log.path, 1000, 10**6).as_default():
+        for step in steps:
+            times.append(time.time())
+            traced(at(step)) if step % 3 else safesummary.scalar("s", 1.0, step)
+            times.append(time.time())
+    assert log.steps("s") == steps
+    events = [v1.Event.FromString(data) for data in records.read(*log.files())][1::2]
+    assert all(a <= e.wall_time <= b for a, e, b in zip(times[::2], events, times[1::2]))
+
+
+def test_a_flush_in_a_function_writes_what_a_compiled_step_logged(log):
+    writer = safesummary.create_file_writer(log.path, 1000, 10**6)
+    inner = in_mode("xla", lambda step: safesummary.scalar("s", 1.0, step))
+    outer = in_mode("function", lambda step: (inner(step), writer.flush())[0])
+    writer.set_as_default()
+    for step in range(3):
+        outer(at(step))
+        assert log.steps("s") == list(range(step + 1))
+
+
+@pytest.mark.parametrize("mode", ["eager", *GRAPHS])
+@pytest.mark.parametrize("max_queue", [0, 4])
+def test_max_queue_counts_records_and_not_calls(mode, max_queue, tmp_path):
+    def body(step):
+        with safesummary.record_if(step % 2 == 0):
+            safesummary.scalar("s", 1.0, step)
+
+    # No timer flushes a file system that is taken for remote.
+    logdir, function, flushed_at = f"ram://{tmp_path.name}", in_mode(mode, body), []
+    safesummary.create_file_writer(logdir, max_queue).set_as_default()
+    (path,) = tf.io.gfile.glob(logdir + "/events*")
+    for step in range(22):
+        size = tf.io.gfile.stat(path).length
+        function(at(step))
+        flushed_at += [step] * (tf.io.gfile.stat(path).length > size)
+    late = mode == "xla"  # by one call
+    assert flushed_at == list(range(2 * max_queue + late, 22, 2 * max_queue + 2))
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_options_stay_with_the_graph(mode, log):
+    function = in_mode(mode, lambda x, step: safesummary.scalar("s", x, step))
+    safesummary.configure(fraction="nonfinite", keep_nonfinite_scalars=True)
+    with safesummary.create_file_writer(log.path).as_default():
+        function(tf.constant(1.0), at(0))
+        safesummary.configure(fraction="always", keep_nonfinite_scalars=False, stop_after=1)
+        for step, x in enumerate([1.0, NAN, NAN, 1.0], 1):
+            function(tf.constant(x), at(step))
+    assert log.steps("s") == [0, 1, 2, 3, 4] and log.fractions("s") == {2: 1, 3: 1}
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_variable_is_logged_as_it_was_at_each_call(mode, log):
+    weight = tf.Variable([1.0])
+
+    def body():
+        for tag in ("before", "after"):
+            safesummary.histogram(tag, weight, 0)
+            weight.assign_add([1.0])
+
+    record(log, mode, body)
+    assert [log[tag][0][0, 0] for tag in ("before", "after")] == [1, 2]
+
+
+def test_the_summaries_of_a_function_leave_it_together(log):
+    def body(x):
+        for index in range(20):
+            safesummary.histogram(f"h{index}", x, 0), safesummary.scalar(f"s{index}", x[0], 0)
+
+    with safesummary.create_file_writer(log.path).as_default():
+        graph = in_mode("function", body).get_concrete_function(tf.zeros([9])).graph
+    assert [op.type for op in graph.get_operations() if op._is_stateful] == ["PyFunc"]
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_loop_that_logs_has_a_gradient_under_a_persistent_tape(mode, log):
+    def square(x):
+        safesummary.scalar("s", x, 0)
+        return x * x
+
+    def gradient(x):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            y = tf.map_fn(square, x)
+        return tape.gradient(y, x)
+
+    assert record(log, mode, gradient, [1.0, 2.0]).numpy().tolist() == [2, 4]
+    assert [float(tf.make_ndarray(v.tensor)) for _, v in log.values()] == [1, 0, 2, 0]
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_function_that_logs_can_be_vectorized(mode, nested, log, said):
+    def square(x):
+        safesummary.histogram("h", x, 0)
+        return x * x
+
+    def body(rows):
+        return tf.vectorized_map(tf.function(square) if nested else square, rows)
+
+    rows = np.float32([[1, 2], [3, NAN]])
+    np.testing.assert_equal(record(log, mode, body, rows).numpy(), rows * rows)
+    assert [tf.make_ndarray(v.tensor) for _, v in log.values() if "fraction" in v.tag] == [0]
+    (line,) = said()
+    assert line.startswith("safesummary: 'vectorized_map' (test_traced.py:")
+    assert line.endswith("a summary inside it sees only the first row; log its result to see all.")
+
+
+def test_what_stock_writes_to_our_writer_keeps_its_place(log):
+    def body():
+        safesummary.scalar("first", 1.0, 0)
+        tf.summary.scalar("stock's", 1.0, 0)
+        safesummary.scalar("last", 1.0, 0)
+
+    safesummary.configure(fraction="nonfinite")
+    for mode in ("eager", "function"):
+        record(log, mode, body)
+    assert [value.tag for _, value in log.values()] == ["first", "stock's", "last"] * 2
+
+
+def test_write_names_its_output(log):
+    names = []
+    for api in (safesummary, tf.summary):
+        body = lambda api=api: names.append(api.write("t", 1.0, 0, name="mine").name)  # noqa: E731
+        record(log, "function", body, summary=api)
+    assert [name.split("/")[0] for name in names] == ["mine", "mine"]
+
+
+@pytest.mark.lenient
+def test_a_function_traced_with_no_writer_says_so_when_it_is_called_with_one(log, said, tmp_path):
+    model = tf.Module()
+    model.serve = tf.function(lambda x: (safesummary.scalar("s", x, 0), x)[1])
+    concrete = model.serve.get_concrete_function(tf.constant(1.0))
+    model.serve(tf.constant(1.0))
+    tf.saved_model.save(model, str(tmp_path / "model"), concrete)
+    assert said() == []
+    for _ in range(2):
+        record(log, "eager", model.serve, NAN)
+    (line,) = said()
+    assert line.endswith(
+        "its tf.function was traced with no default writer: set one before the first call; "
+        "skipped it."
+    )
+    assert safesummary.status().dropped == {"no writer": 2}
+
+
+@pytest.mark.lenient
+def test_so_does_a_thread_with_no_writer_while_another_has_one(log, said):
+    def in_thread():
+        thread = threading.Thread(target=lambda: safesummary.scalar("s", 1.0, 0))
+        thread.start(), thread.join()
+
+    record(log, "eager", lambda: None)
+    in_thread()
+    assert said() == []
+    record(log, "eager", in_thread)
+    (line,) = said()
+    assert line.startswith("safesummary: 's' (test_traced.py:") and line.endswith(
+        "this thread has no default writer, though another has: use as_default() here; skipped it."
+    )
