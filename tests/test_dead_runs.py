@@ -38,6 +38,24 @@ def test_a_scalar_that_stays_bad_gets_one_point(values, flushed, closed, mode, l
 
 
 @pytest.mark.tf2
+def test_so_does_one_that_was_finite_before_the_run_was_resumed(log):
+    log_scalars(log, [1]).close()
+    safesummary.reset()
+    log_scalars(log, [NAN] * 5).close()
+    np.testing.assert_equal(log["loss"], {0: 1, 2: NAN})
+
+
+@pytest.mark.tf2
+def test_and_one_whose_writer_is_part_of_the_graph(log):
+    writer = safesummary.create_file_writer(log.path, experimental_trackable=True)
+    body = in_mode("function", lambda x, step: safesummary.scalar(log.path, x, step))
+    with writer.as_default():
+        for step, value in enumerate([NAN] * 4 + [1.0, NAN, 2.0] + [NAN] * 5):
+            body(tf.constant(value), tf.constant(step, tf.int64))
+    np.testing.assert_equal(log[log.path], {4: 1, 6: 2, 9: NAN})
+
+
+@pytest.mark.tf2
 @pytest.mark.parametrize("api", ["safesummary", "tf.summary"])
 def test_it_gets_it_when_the_program_ends(api, log):
     source = f"""

@@ -43,6 +43,26 @@ def test_mirrored_replicas_report_what_stock_hides(mode, strict, log, stock_log,
     assert "'h/replica_1' is not finite at step 7" in line
 
 
+@pytest.mark.parametrize("around", ["nothing", "cond"])
+def test_replicas_log_before_and_after_they_meet(around, log):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+    def scalar(tag, x):
+        write = lambda: safesummary.scalar(tag, x, 0)  # noqa: E731
+        return tf.cond(x > 0, write, lambda: False) if around == "cond" else write()
+
+    def step(x):
+        scalar("before", x)
+        tf.debugging.check_numerics(x, "x")
+        tf.cond(x > 0, lambda: safesummary.scalar("between", x / 2, 0), lambda: False)
+        total = tf.distribute.get_replica_context().all_reduce("sum", x * 1)
+        scalar("after", total)
+
+    record(log, "function", lambda x: strategy.run(step, [x]), 1.0)
+    own = [value for _, value in log.values() if "fraction" not in value.tag]
+    assert [float(tf.make_ndarray(value.tensor)) for value in own] == [1, 0.5, 2]
+
+
 def test_two_workers_finish_when_only_the_chief_logs(tmp_path, log):
     program = script(
         tmp_path,

@@ -203,3 +203,76 @@ def test_so_does_a_thread_with_no_writer_while_another_has_one(log, said):
     assert line.startswith("safesummary: 's' (test_traced.py:") and line.endswith(
         "this thread has no default writer, though another has: use as_default() here; skipped it."
     )
+
+
+@pytest.mark.parametrize("tape_in", ["eager", "function"])
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_backward_pass_that_logs_keeps_its_gradient(mode, tape_in, log):
+    @tf.custom_gradient
+    def probe(x):
+        def backward(gradient):
+            safesummary.histogram("gradient", gradient, 0)
+            return gradient
+
+        return tf.identity(x), backward
+
+    forward = in_mode(mode, lambda x: tf.reduce_sum(probe(x) * x))
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = forward(x)
+        return tape.gradient(y, x)
+
+    assert record(log, tape_in, gradient, [1.0, 2.0]).numpy().tolist() == [2, 4]
+    (table,) = (tf.make_ndarray(v.tensor) for _, v in log.values() if v.tag.endswith("gradient"))
+    assert (table[0, 0], table[-1, 1], table[:, 2].sum()) == (1, 2, 2)
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_function_logs_once_under_forward_differentiation(mode, log):
+    square = in_mode(mode, lambda x: (safesummary.scalar("s", x, 0), x * x)[1])
+
+    def slope(x):
+        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+            return accumulator.jvp(square(x))
+
+    assert record(log, "eager", slope, 3.0) == 6
+    assert log.steps("s") == [0]
+
+
+def test_a_nested_function_logs_though_nothing_uses_its_result(log):
+    inner = tf.function(lambda: (safesummary.scalar("s", 1.0, 0), None)[1])
+    record(log, "function", lambda: (inner(), inner(), None)[2])
+    assert log.steps("s") == [0, 0]
+
+
+CHECKS = {
+    "check_numerics": lambda x: tf.debugging.check_numerics(x, "bad"),
+    "assert": lambda x: tf.debugging.assert_less(x, 1.0),
+    "nested": tf.function(lambda x: tf.debugging.check_numerics(x, "bad")),
+}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_step_that_fails_a_check_keeps_what_it_logged_before(check, log):
+    def body(x):
+        safesummary.scalar("loss", x, 0)
+        CHECKS[check](x)
+        safesummary.scalar("after", x + 1, 0)
+
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        record(log, "function", body, NAN)
+    assert log.fractions("loss") == {0: 1}
+
+
+def test_so_does_one_that_runs_out_of_data(log):
+    batches = iter(tf.data.Dataset.range(2))
+
+    def body():
+        for _ in range(3):
+            safesummary.scalar("s", 1.0, next(batches))
+
+    with pytest.raises(tf.errors.OutOfRangeError):
+        record(log, "function", body)
+    assert log.steps("s") == [0, 1]

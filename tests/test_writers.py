@@ -7,6 +7,7 @@ import os
 import pathlib
 import resource
 import shutil
+import threading
 import time
 
 import numpy as np
@@ -356,19 +357,63 @@ import safesummary
 writer = safesummary.create_file_writer({log.path!r})
 writer.set_as_default()
 safesummary.scalar("parent", float("nan"), 0)
-def flush_forever():
-    while True:
+forking, statuses = True, []
+def flush_meanwhile():
+    while forking:
         safesummary._live.log_text(safesummary._live.sinks()[0], "busy", "", 0), writer.flush()
-threading.Thread(target=flush_forever, daemon=True).start()
+threading.Thread(target=flush_meanwhile).start()
 for step in range(5):
     if os.fork() == 0:
-        signal.alarm(100)
+        signal.alarm(60)
         safesummary.scalar("child", 1.0, step), writer.flush()
         sys.exit() if step == 0 else os._exit(0)
-    assert (step, os.wait()[1]) == (step, 0), 'child %d' % step
+    statuses.append(os.wait()[1])
+forking = False
+assert statuses == [0] * 5, statuses
 """
     assert succeeded(python("-c", source)).stderr.count("this run logged") == 1
     assert log.steps("child") == list(range(5)) and log.steps("nonfinite/parent/nan") == [0]
+
+
+def during_the_next_write(monkeypatch, action):
+    actions, write = [action], tf.io.TFRecordWriter.write
+
+    def interrupted(file, event):
+        while actions:
+            actions.pop()()
+        write(file, event)
+
+    monkeypatch.setattr(tf.io.TFRecordWriter, "write", interrupted)
+
+
+@pytest.mark.tf2
+def test_a_signal_handler_may_log_in_the_middle_of_a_flush(log, monkeypatch):
+    with safesummary.create_file_writer(log.path, 0).as_default():
+        during_the_next_write(monkeypatch, lambda: safesummary.scalar("s", 1.0, 1))
+        safesummary.scalar("s", 1.0, 0)
+    assert log.steps("s") == [0, 1]
+
+
+@pytest.mark.tf2
+def test_a_slow_disk_holds_up_no_other_thread(log, stock_log, monkeypatch):
+    slow, other = (safesummary.create_file_writer(each.path, 0) for each in (log, stock_log))
+    finished = []
+
+    def log_to_both():
+        slow.set_as_default()
+        safesummary.scalar("s", 1.0, 1)
+        with other.as_default():
+            safesummary.scalar("s", 1.0, 2)
+
+    def stall():
+        thread = threading.Thread(target=log_to_both)
+        thread.start(), thread.join(60)
+        finished.append(not thread.is_alive())
+
+    with slow.as_default():
+        during_the_next_write(monkeypatch, stall)
+        safesummary.scalar("s", 1.0, 0)
+    assert finished == [True] and log.steps("s") == [0, 1] and stock_log.steps("s") == [2]
 
 
 def test_a_v1_writer_takes_a_variable_as_its_step_or_says_why_not(log, said):

@@ -357,7 +357,7 @@ def _series(context: Context, about: bytes, remedy: str, masked: bool = False) -
 def _portable(
     context: Context, series: Series, point: Callable[[], Point]
 ) -> Callable[[Int], Tensor]:
-    rest = series.metadata, metadata("scalars"), series.masked, series.remedy
+    rest = series.metadata, metadata("scalars"), series.masked, series.shows_last, series.remedy
     return lambda at: writes.write_point(context.call, at, point(), *rest)
 
 

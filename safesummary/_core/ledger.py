@@ -14,6 +14,10 @@ from . import messages, options, tags
 from .findings import Finding
 from .messages import say
 
+UNMASKED_AT = 3
+"""A scalar that was finite shows this bad record of a streak. Tables show a series' last point,
+where a run that died would otherwise keep its last good loss."""
+
 
 class Diverged(RuntimeError):
     """One tag was non-finite in `stop_after` records in a row.
@@ -265,7 +269,7 @@ def _forget() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    # Holding the lock keeps a fork out of the middle of a write. A child has seen nothing yet.
+    # A child must not inherit the lock from another thread, and has seen nothing yet.
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )

@@ -117,7 +117,6 @@ def _batch_of(graph: Graph) -> _Batch:
     batches = _tf.attached(graph, "batches")
     replica = _tf.replica_id()  # chaining replicas to each other would deadlock a collective
     batches.extend(_Batch(graph, number) for number in range(len(batches), replica + 1))
-    # A strategy enters the graph once for each replica, so a trace may end more than once.
     calls.when_traced(graph, batches[replica].emit)
     return batches[replica]
 
@@ -133,18 +132,29 @@ class _Batch:
         self.emitted_to = 0
 
     def emit(self) -> None:
-        """Builds the entries' ops, chained in order with the branches and calls that also log."""
+        """Builds the entries' ops, chained in order with the branches and calls that also log.
+
+        A check waits for the entries before it, which would be lost if it raised.
+        """
         if not self.marks:
             return
-        users = calls.stateful_users(self.marks.values(), since=self.emitted_to)
-        placed = [*users, *((entry.position, entry) for entry in self.entries)]
-        items = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+        entries, marks = self.entries, self.marks
         self.entries, self.marks = [], {}
         with guard("tf.function"), _tf.unobserved(), calls.apart(self.graph):
-            for are_entries, run in itertools.groupby(items, lambda x: isinstance(x, _Entry)):
-                for op in [self._carry(list(run))] if are_entries else run:
-                    calls.must_run(op) if are_entries else calls.run_after(op, self.last)
-                    self.last = [op]
+            users = checks = calls.stateful_users(marks.values(), since=self.emitted_to)
+            # XLA leaves checks out, and another replica's may stand before a collective.
+            if entries and not self.ring and len(_tf.attached(self.graph, "batches")) == 1:
+                checks = calls.checks(self.graph, since=entries[0].position)
+            placed = [*users | checks, *((entry.position, entry) for entry in entries)]
+            placed.sort(key=lambda pair: pair[0])
+            for are_entries, run in itertools.groupby(placed, lambda x: isinstance(x[1], _Entry)):
+                if are_entries:
+                    self.last = [self._carry([entry for _, entry in run])]
+                    calls.must_run(self.last[0])
+                    continue
+                for position, op in run:
+                    calls.run_after(op, self.last)
+                    self.last = [op] if (position, op) in users else self.last
         self.emitted_to = calls.position()
 
     def _carry(self, entries: list[_Entry]) -> Op:

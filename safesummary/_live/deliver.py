@@ -12,10 +12,6 @@ from .._tf import tf
 from .record import Record, Series, clean_fraction, event, metadata
 from .sink import Overview, Sink
 
-UNMASKED_AT = 3
-"""A scalar that was finite shows this bad record of a streak. Tables show a series' last point,
-where a run that died would otherwise keep its last good loss."""
-
 
 def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
     """Returns whether the payload was written.
@@ -87,11 +83,12 @@ def scalars(tag: str, chosen: options.Options, description: str | None = None) -
 def _unmask(sink: Sink, record: Record, streak: int) -> bool:
     """Whether to write a payload with nothing finite in it. One may be kept for the last flush."""
     series = record.series
-    if not series.shows_last or series.tag not in ledger.run_named(sink.run).finite:
+    was_finite = sink.resumed or series.tag in ledger.run_named(sink.run).finite
+    if not (series.shows_last and was_finite):
         return False
-    if streak < UNMASKED_AT:
+    if streak < ledger.UNMASKED_AT:
         sink.withheld[series.tag] = record
-    return streak == UNMASKED_AT
+    return streak == ledger.UNMASKED_AT
 
 
 def _companions(record: Record, tally: ledger.Tally) -> list[bytes]:

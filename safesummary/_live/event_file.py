@@ -7,8 +7,9 @@ import contextlib
 import itertools
 import os
 import socket
+import threading
 import time
-from typing import Any
+from typing import Any, Iterable, Tuple
 
 from .. import _tf
 from .._core import ledger, options, tags
@@ -22,6 +23,12 @@ BACKLOG_BYTES = 16 << 20
 _DISK_ERRORS = (tf.errors.OpError, OSError)
 _RESUMES = "training goes on, and logging resumes in a new file when the fault clears"
 
+_Events = Tuple[bytes, ...]
+_flushing: dict[EventFile, int] = {}
+"""With the thread that does it. A disk may be slow, so it is written to outside the lock."""
+_forking: set[int] = set()
+_changed = threading.Condition(ledger.lock)
+
 
 class EventFile(Sink):
     """Only whole flushes reach the file, so a fault costs nothing that the backlog can hold."""
@@ -33,12 +40,14 @@ class EventFile(Sink):
         super().__init__(os.path.abspath(logdir) if self._local else logdir, period)
         self._suffix, self._max_queue, self._where = suffix, max_queue, _tf.user_line()
         self._strict = options.current().strict
-        self._backlog: collections.deque[tuple[bytes, ...]] = collections.deque()
+        self._backlog: collections.deque[_Events] = collections.deque()
         self._backlog_bytes = self._queued = self._written = self._files = 0
         self._file: Any = None
         self._path, self._directory = "", self.run
         self._intact: os.stat_result | None = None
-        self._failing = self._flushing = False
+        self._failing = False
+        with contextlib.suppress(*_DISK_ERRORS):  # a fault here is the first flush's to report
+            self.resumed = any("tfevents" in name for name in tf.io.gfile.listdir(self.run))
         self.flush(create=True)
 
     def put(self, event: bytes, *companions: bytes) -> None:
@@ -54,20 +63,25 @@ class EventFile(Sink):
                 ledger.count_dropped("writer", bool(oldest[0]))
 
     def flush_if_full(self) -> None:
-        if self._queued > self._max_queue:
+        if self._queued > self._max_queue and self not in _flushing:
             self.flush()
 
     def flush(self, create: bool = False) -> None:
         with ledger.lock:
-            # The garbage collector may close a writer in the middle of its flush.
-            if self._flushing or not (self._backlog or create):
+            if not _await_turn(self) or not (self._backlog or create):
                 return
-            self._queued, self._flushing = 0, True
-            try:
-                lost = self._lost_file()
-                error = self._write() or lost
-            finally:
-                self._flushing = False
+            _flushing[self] = threading.get_ident()
+            taken, self._backlog = self._backlog, collections.deque()
+            size, self._backlog_bytes, self._queued = self._backlog_bytes, 0, 0
+        try:
+            lost = self._lost_file()
+            error = self._write(taken) or lost
+        finally:
+            with ledger.lock:
+                self._backlog.extendleft(reversed(taken))
+                self._backlog_bytes += size if taken else 0
+                del _flushing[self]
+                _changed.notify_all()
         if error and self._strict:
             raise error
         if error:
@@ -76,30 +90,35 @@ class EventFile(Sink):
             report(self.run, fault, self._where)
 
     def close(self) -> None:
-        with ledger.lock:
-            self.closed = True
-            try:
-                self.flush()
-            finally:
-                if not self._flushing:
+        self.closed = True
+        try:
+            self.flush()
+        finally:
+            with ledger.lock:
+                if _await_turn(self):
                     self._close_file()
                     ledger.count_dropped("writer", self.forget())
 
-    def _write(self) -> Exception | None:
+    def _write(self, records: collections.deque[_Events]) -> Exception | None:
+        """Writes all of `records` and empties it, or writes none."""
+        whole = False
         try:
             if self._file is None:
                 self._open()
             write = self._file.write
-            for event in filter(None, itertools.chain.from_iterable(self._backlog)):
+            for event in filter(None, itertools.chain.from_iterable(records)):
                 write(event)
             self._file.flush()
             self._intact = os.stat(self._path) if self._local else None
+            whole = True
         except _DISK_ERRORS as error:
-            self._abandon_file()
-            self._failing = True
             return error
-        self._failing = False
-        self._written += self.forget()
+        finally:
+            self._failing = not whole
+            if self._failing:
+                self._abandon_file()
+        self._written += _count_programs(records)
+        records.clear()
         return None
 
     def _open(self) -> None:
@@ -143,10 +162,25 @@ class EventFile(Sink):
 
     def forget(self) -> int:
         """Empties the backlog, and returns how many of the program's own events it held."""
-        count = sum(1 for events in self._backlog if events[0])
+        count = _count_programs(self._backlog)
         self._backlog.clear()
         self._backlog_bytes = 0
         return count
+
+
+def _await_turn(file: EventFile) -> bool:
+    """Waits, with the lock held, until no other thread is flushing `file` or about to fork.
+
+    False if this thread is flushing it: a signal handler or a finalizer has interrupted that.
+    """
+    own = threading.get_ident()
+    urgent = own in _forking or own in _flushing.values()  # a fork is waiting for this thread
+    _changed.wait_for(lambda: _flushing.get(file, own) == own and (urgent or not _forking))
+    return file not in _flushing
+
+
+def _count_programs(records: Iterable[_Events]) -> int:
+    return sum(1 for events in records if events[0])
 
 
 def _count_own(path: str) -> int:
@@ -169,3 +203,26 @@ def _open_file_path(file: os.stat_result) -> str | None:
         if _is_at(path, file) and not os.path.basename(path).startswith(".nfs"):
             return path
     return None
+
+
+def _before_fork() -> None:
+    """A child made in the middle of a write would write its half again."""
+    own = threading.get_ident()
+    ledger.lock.acquire()
+    _forking.add(own)
+    try:
+        _changed.wait_for(lambda: set(_flushing.values()) <= {own})
+    finally:
+        _forking.remove(own)
+        _changed.notify_all()
+
+
+def _in_forked_child() -> None:
+    _forking.clear()
+    ledger.lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=ledger.lock.release, after_in_child=_in_forked_child
+    )

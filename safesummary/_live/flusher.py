@@ -11,6 +11,7 @@ import weakref
 
 from .._core import ledger
 from .._core.guard import guard
+from .._tf.context import keep_runtime
 from . import ring
 from .deliver import settle
 from .event_file import EventFile
@@ -97,6 +98,7 @@ def _in_forked_child() -> None:
     global _timer
     _timer = _Timer()
     ring.forget()
+    keep_runtime()
     for sink in everyone():
         sink.withheld, sink.overview = {}, None
         if isinstance(sink, EventFile):

@@ -30,6 +30,7 @@ class Sink:
     Attributes:
         run: the log directory, by which the ledger and the messages know it.
         number: stands for it inside a graph.
+        resumed: whether the directory already held a log.
         period: the seconds between two flushes by the timer.
         withheld: by tag, the latest masked record of a scalar that may yet have to be written.
         overview: the roll-up's latest point, once the run has had non-finite values.
@@ -40,7 +41,7 @@ class Sink:
         self.period, self.due = period, time.monotonic() + period
         self.withheld: dict[str, Record] = {}
         self.overview: Overview | None = None
-        self.closed = False
+        self.closed = self.resumed = False
         _by_number[self.number] = self
 
     def put(self, event: bytes, *companions: bytes) -> None:

@@ -99,7 +99,7 @@ def _inner_edges(low: Tensor, high: Tensor, buckets: int) -> Tensor:
     always = span + number > 0
     width = tf.where(always, span / tf.where(always, one * buckets, one), one)
     for bit in reversed(range(32)):
-        trial = below + tf.constant(1 << bit, tf.int64)
+        trial = below + tf.constant(np.int64(1 << bit))
         position = (_value(tf.cast(tf.minimum(trial, top), tf.int32)) - start) / width
         below = tf.where(position < number, trial, below)  # with no range, 0/0: all are in the last
     return tf.cast(below + 1, tf.int32)

@@ -79,6 +79,19 @@ class Call(Checks):
             key, zero = _fill("streak \0", self.tag), tf.zeros([], tf.int64)
             return [gen_lookup_ops.lookup_table_insert_v2(_table(), key, zero)]
 
+    def rearm(self) -> Op:
+        """Notes a finite record for `stays_bad`."""
+        with tf.device("cpu:0"):
+            key, one = _fill("finite \0", self.tag), tf.ones([], tf.int64)
+            return gen_lookup_ops.lookup_table_insert_v2(_table(), key, one)
+
+    def stays_bad(self) -> Tensor:
+        """Notes a bad record. True for the one that is written although it is masked."""
+        with tf.device("cpu:0"):
+            key = _fill("finite \0", self.tag)
+            armed = gen_lookup_ops.lookup_table_find_v2(_table(), key, tf.zeros([], tf.int64))
+            return tf.equal(_increment(key, tf.minimum(armed, 1)), 1 + ledger.UNMASKED_AT)
+
     def nonfinite(self, step: Tensor | None, point: Point, remedy: str) -> list[Op]:
         """The ops that note a record with non-finite values, and warn about the first."""
         tag = self.tag

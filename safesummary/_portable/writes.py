@@ -16,7 +16,14 @@ def write(step: Int, tag: String, value: Tensor, metadata: String) -> Op:
 
 
 def write_point(
-    call: Call, step: Int, point: Point, metadata: bytes, scalars: bytes, masked: bool, remedy: str
+    call: Call,
+    step: Int,
+    point: Point,
+    metadata: bytes,
+    scalars: bytes,
+    masked: bool,
+    shows_last: bool,
+    remedy: str,
 ) -> Tensor:
     """Writes a point and its companions. Returns whether the point's own value was written."""
     first_replica, bad = not _tf.replica_id(), tf.reduce_sum(point.nonfinite)
@@ -26,7 +33,7 @@ def write_point(
         return after([write(step, call.tag, point.value, metadata)], True)
 
     def clean() -> Tensor:
-        ops = call.clean()
+        ops = call.clean() + ([call.rearm()] if shows_last else [])
         if first_replica:
             ops.append(put_value())
             if options.current().fraction == "always":
@@ -36,6 +43,7 @@ def write_point(
 
     def dirty() -> Tensor:
         wanted = first_replica and (not masked or bad < point.size)
+        wanted = call.stays_bad() if shows_last else wanted
         written = _tf.cond(wanted, put_value, lambda: tf.constant(False))
         companions = point.companions(call.tag)[: 4 if first_replica else 1]
         with tf.control_dependencies([written, *(write(step, *x, scalars) for x in companions)]):

@@ -12,7 +12,7 @@ from tensorflow.python.eager import tape
 from tensorflow.python.framework import cpp_shape_inference_pb2, func_graph, ops
 from tensorflow.python.ops import resource_variable_ops
 
-from .context import attached, eagerly
+from .context import attached, eagerly, is_gradient, replica_id
 from .types import DType, Graph, Op, Tensor
 
 
@@ -41,7 +41,12 @@ def call_time_input(
     *_, graph = enclosing_graphs()
     own = tf.TensorSpec([], tf.resource) if is_variable else spec
     with graph.control_dependencies(None):
-        placeholder = _defer(graph, key, lambda: [supply()], own)
+        if is_gradient(graph):  # which a tape calls without such inputs
+            with tf.init_scope():
+                fixed = supply()
+            placeholder = graph.capture(fixed)
+        else:  # a replica has its own, so that its uses can be told from the others'
+            placeholder = _defer(graph, (key, replica_id()), lambda: [supply()], own)
     if is_variable:  # the gradient of a loop asks what each variable holds
         held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
         held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
@@ -89,8 +94,32 @@ def _with_actions(base: Any) -> type:
 
 
 def when_traced(graph: Graph, action: Callable[[], None]) -> None:
-    """Runs `action` when `graph` stops being the default one. It can add ops, but not inputs."""
-    graph._add_scope_exit_callback(action)
+    """Runs `action` when the trace of `graph` has ended. It can add ops, but not inputs."""
+    if action not in attached(graph, "endings"):
+        graph._safesummary_exits = graph._scope_exit_callbacks
+        graph.__class__ = _with_endings(type(graph))
+        attached(graph, "endings").append(action)
+
+
+@functools.lru_cache(maxsize=None)
+def _with_endings(base: Any) -> type:
+    """A graph has no list of exit callbacks once its outermost `as_default()` ends.
+
+    Such a callback itself could run sooner, since each replica enters the graph again. TensorFlow
+    would then order the new ops after all others.
+    """
+
+    def restore(graph: Graph, callbacks: list[Any] | None) -> None:
+        try:
+            while callbacks is None and attached(graph, "endings"):
+                attached(graph, "endings").pop(0)()
+        finally:
+            graph._safesummary_exits = callbacks
+
+    if hasattr(base, "_scope_exit_callbacks"):
+        return base
+    exits = property(lambda graph: graph._safesummary_exits, restore)
+    return type(base.__name__, (base,), {"_scope_exit_callbacks": exits})
 
 
 @contextlib.contextmanager
@@ -112,6 +141,19 @@ def stateful_users(tensors: Iterable[Tensor], since: int) -> set[tuple[int, Op]]
     return {(op._id, op) for op in users if op._is_stateful and op._id > since}
 
 
+def checks(graph: Graph, since: int) -> set[tuple[int, Op]]:
+    """The ops after a `position` whose job is to raise, with their positions."""
+    return {(op._id, op) for op in graph.get_operations() if op._id > since and _raises(op)}
+
+
+def _raises(op: Op) -> bool:
+    if op.type not in ("If", "While", "StatefulPartitionedCall"):
+        return op.type in ("Assert", "CheckNumerics", "CheckNumericsV2", "IteratorGetNext")
+    names = (value.func.name for value in op.node_def.attr.values())
+    bodies = (getattr(op.graph._get_function(name), "graph", None) for name in names if name)
+    return any(_raises(inner) for body in bodies if body for inner in body.get_operations())
+
+
 def run_after(op: Op, earlier: list[Op]) -> None:
     op._add_control_inputs(earlier)
 
@@ -119,7 +161,12 @@ def run_after(op: Op, earlier: list[Op]) -> None:
 def must_run(op: Op) -> None:
     # Through a no-op, because TensorFlow may yet list `op` itself, and refuses a duplicate.
     with tf.control_dependencies([op]):
-        op.graph.control_outputs.append(tf.no_op())
+        done = tf.no_op()
+    op.graph.control_outputs.append(done)
+    # Where a call is wrapped, as for forward differentiation, only its results are kept.
+    for result in () if op.graph.is_control_flow_graph else op.graph.outputs:
+        if result.op.type == "Identity" and not result.consumers():
+            run_after(result.op, [done])
 
 
 def in_python(action: Callable[..., None], tensors: Sequence[Tensor]) -> Op:

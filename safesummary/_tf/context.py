@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import sys
+import traceback
 from typing import Any, Iterator, TypeVar
 
 from tensorflow.compat import v2 as tf
@@ -44,9 +46,28 @@ def in_function() -> bool:
 
 
 def in_xla() -> bool:
-    return not tf.executing_eagerly() and control_flow_util.GraphOrParentsInXlaContext(
-        ops.get_default_graph()
-    )
+    if tf.executing_eagerly():
+        return False
+    graph = ops.get_default_graph()
+    return control_flow_util.GraphOrParentsInXlaContext(graph) or _in_compiled_gradient(graph)
+
+
+def _in_compiled_gradient(graph: Graph) -> bool:
+    """A graph traces the gradient of a compiled function outside XLA's context."""
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    if not is_gradient(graph):
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "_construct_forward_backward":
+            wanted = frame.f_locals["self"]._attrs.get("_XlaMustCompile")
+            return bool(getattr(wanted, "b", wanted))
+    return False
+
+
+def is_gradient(graph: Graph) -> bool:
+    """Whether `graph` is the backward pass that TensorFlow makes for a `tf.function`."""
+    return getattr(graph, "name", "").startswith("__backward_")
 
 
 def called_from_xla() -> bool:
@@ -116,6 +137,11 @@ def unobserved() -> Iterator[None]:
         yield
     finally:
         thread.op_callbacks = callbacks
+
+
+def keep_runtime() -> None:
+    """For a forked child: at exit TensorFlow would wait for threads that only its parent has."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.context_safe()))
 
 
 def without_autograph(function: T) -> T:
