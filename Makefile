@@ -4,7 +4,7 @@ VENV ?= .venv
 PACKAGES ?= -e ".[tensorflow,test,bench]"
 INSTALL ?= $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test bench lint
+.PHONY: demo test smoke bench lint
 
 demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
@@ -12,6 +12,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
 	$(VENV)/bin/python -m pytest --quiet -rs -m gpu --stand-in-gpu
+
+smoke: $(VENV)/installed
+	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 \
+	  tests/test_traced.py tests/test_dead_runs.py tests/test_xla.py tests/test_keras_board.py
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks $(ARGS)

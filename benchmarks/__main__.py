@@ -14,9 +14,13 @@ SECTIONS = (
     "per_call",
     "memory",
     "small_calls",
+    "many",
+    "gpu_counts",
     "first_epoch",
     "graph_build",
     "training",
+    "watch",
+    "saves",
     "soak",
     "report",
 )
@@ -33,11 +37,11 @@ def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
         return [{"histograms": 10 if quick else 300}]
     if section == "report":
         return [{"megabytes": size} for size in ((1,) if quick else (100, 1000))]
-    if is_v1:
+    if is_v1 and section != "saves":
         return []
     if section == "first_epoch":
         return [{"mode": mode, "tensors": 5 if quick else 200} for mode in ("eager", "function")]
-    if section == "training":
+    if section in ("training", "watch"):
         return [{"model": model} for model in ("convolutional", "transformer")]
     if section == "soak":
         return [{"steps": 500 if quick else 100_000, "faulty": faulty} for faulty in (False, True)]
@@ -57,7 +61,7 @@ def main() -> None:
         (section, device, job)
         for device in machine["devices"]
         for section in args.only
-        if device == "cpu" or section not in ("soak", "report")
+        if device == "cpu" or section not in ("gpu_counts", "soak", "report")
         for job in jobs(section, args, machine["tensorflow"].startswith("1."))
     ]
     results: dict = {"machine": machine, "quick": args.quick}

@@ -9,9 +9,12 @@ TITLES = {
     "per_call": "One histogram",
     "memory": "One histogram",
     "small_calls": "Scalars, and calls that are not recorded",
+    "many": "Many summaries in one tf.function",
     "first_epoch": "First epoch",
     "graph_build": "A v1 graph",
     "training": "Training step",
+    "watch": "A healthy step under watch",
+    "saves": "Saving a checkpoint",
     "report": "safesummary report",
 }
 
@@ -30,6 +33,8 @@ def markdown(results):
         ):
             if any(key in row for row in rows):
                 parts.append(comparison(heading, rows, cell))
+    if results.get("gpu_counts"):
+        parts.append(_counts(results["gpu_counts"]))
     if results.get("soak"):
         lines = [
             [row["case"], " ".join(map(_number, row["resident_mb"])), f"{row['dropped']:,}"]
@@ -41,12 +46,12 @@ def markdown(results):
             [
                 row["case"],
                 f"{row['ratio']:.2f}x",
-                f"{row['floor']:.2g}x",
+                f"{row['floor']:.3g}x",
                 "met" if row["met"] else "MISSED",
             ]
             for row in results["targets"]
         ]
-        parts.append(table("Targets", ["", "stock / ours", "floor", ""], lines))
+        parts.append(table("Targets", ["", "its time / ours", "floor", ""], lines))
     return "\n".join(parts)
 
 
@@ -81,6 +86,14 @@ def plot(results, path):
     all_axes[0].set_ylabel("ms per histogram")
     all_axes[0].legend(fontsize=8)
     figure.savefig(path)
+
+
+def _counts(rows):
+    if "skipped" in rows[0]:
+        return f"The stand-in GPU was skipped: {rows[0]['skipped']}.\n"
+    keys = [key for key in rows[0] if key != "device"]
+    lines = [[str(row[key]) for key in keys] for row in rows]
+    return table("One call on the stand-in GPU: counts, not times", keys, lines)
 
 
 def _number(value):

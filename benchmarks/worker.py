@@ -16,7 +16,7 @@ MEMORY_CAP = 10 << 30
 
 def run(section: str, device: str, **job: object) -> list[dict]:
     environment = {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
-    if device == "cpu" and section != "machine":
+    if device == "cpu" and section not in ("machine", "gpu_counts"):
         environment["CUDA_VISIBLE_DEVICES"] = ""
     if section == "memory":
         environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -29,7 +29,7 @@ def run(section: str, device: str, **job: object) -> list[dict]:
 
 
 def _main(section: str, device: str, job: str) -> None:
-    if device == "cpu" and section != "machine" and sys.platform == "linux":
+    if device == "cpu" and section not in ("machine", "gpu_counts") and sys.platform == "linux":
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))

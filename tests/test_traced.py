@@ -145,10 +145,10 @@ def test_a_function_that_logs_can_be_vectorized(mode, nested, log, said):
 
     rows = np.float32([[1, 2], [3, NAN]])
     np.testing.assert_equal(record(log, mode, body, rows).numpy(), rows * rows)
-    assert [tf.make_ndarray(v.tensor) for _, v in log.values() if "fraction" in v.tag] == [0]
-    (line,) = said()
-    assert line.startswith("safesummary: 'vectorized_map' (test_traced.py:")
-    assert line.endswith("a summary inside it sees only the first row; log its result to see all.")
+    fractions = {float(tf.make_ndarray(v.tensor)) for _, v in log.values() if "fraction" in v.tag}
+    assert fractions == ({0, 0.5} if nested else {0})
+    assert said()[0].startswith("safesummary: 'vectorized_map' (test_traced.py:")
+    assert said()[0].endswith("inside it may see only the first row; log its result to see all.")
 
 
 def test_what_stock_writes_to_our_writer_keeps_its_place(log):

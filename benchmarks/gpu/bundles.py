@@ -2,14 +2,12 @@
 
 import json
 
+BUCKETS, MANY = 30, 128
+SHIPPED = "rows", f"rows, as {MANY} tensors"
+
 
 def load(directory):
     bundles = [json.loads(path.read_text()) for path in directory.glob("*.json")]
     if not bundles:
         raise SystemExit(f"No kernels in {directory}/: run python -m benchmarks.gpu.export")
     return sorted(bundles, key=lambda bundle: (bundle["size"], bundle["dtype"]))
-
-
-def designs(bundle):
-    """The names of the candidate binning kernels. Each runs after the one named "range"."""
-    return [name for name in bundle["programs"] if name.endswith("lanes")]

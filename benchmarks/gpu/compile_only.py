@@ -5,6 +5,7 @@ import math
 import os
 import pathlib
 import re
+from typing import NamedTuple
 
 os.environ.update(JAX_PLATFORMS="cpu", JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1")
 
@@ -18,6 +19,7 @@ from .. import output, targets
 from . import bundles
 
 MOST_KERNELS, PASSES, MOST_SCRATCH_BYTES = 8, 2, 10**6
+"""Many tensors are first packed, which takes one more pass and a float32 copy."""
 
 H100 = """
 platform_name: "CUDA"
@@ -39,25 +41,38 @@ _INSTRUCTION = re.compile(r"\s*(?:ROOT )?(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(?:,|$
 _FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"}
 
 
+class Profile(NamedTuple):
+    kernels: int
+    passes: int
+    """The kernels that read as many values as the input has."""
+    scratch_bytes: int
+    wide: bool
+    """Whether a kernel holds a float64 for each value."""
+    atomic: bool
+
+
+def _largest(shapes, dtype=r"\w+"):
+    found = re.findall(dtype + r"\[([\d,]+)\]", shapes)
+    return max((math.prod(map(int, each.split(","))) for each in found), default=1)
+
+
 def profile(text, size, device):
-    """The kernels launched, those of them that read `size` values or more, and scratch bytes."""
     with mlir.make_ir_context():
         executable = device.client.compile(
             ir.Module.parse(text),
             executable_devices=xla_client.DeviceList((device,)),
             compile_options=xla_client.CompileOptions(),
         )
-    entry = executable.hlo_modules()[0].to_string().split("\nENTRY ")[1].split("\n}")[0]
-    large, kernels, passes = set(), 0, 0
-    for line in entry.splitlines()[1:]:
+    module = executable.hlo_modules()[0].to_string()
+    sizes, kernels, passes = {}, 0, 0
+    for line in module.split("\nENTRY ")[1].split("\n}")[0].splitlines()[1:]:
         name, shape, opcode, operands = _INSTRUCTION.match(line).groups()
-        for dimensions in re.findall(r"\[([\d,]+)\]", shape):
-            if math.prod(map(int, dimensions.split(","))) >= size:
-                large.add(name)
+        sizes[name] = _largest(shape)
         if opcode not in _FREE:
             kernels += 1
-            passes += bool(large.intersection(re.findall(r"%[\w.-]+", operands)))
-    return kernels, passes, executable.get_compiled_memory_stats().temp_size_in_bytes
+            passes += sum(map(sizes.get, set(re.findall(r"%[\w.-]+", operands)))) >= size
+    scratch = executable.get_compiled_memory_stats().temp_size_in_bytes
+    return Profile(kernels, passes, scratch, _largest(module, "f64") >= size, " scatter(" in module)
 
 
 def main():
@@ -69,19 +84,17 @@ def main():
 
     lines, met = [], True
     for bundle in (bundle for bundle in found if bundle["size"] == found[-1]["size"]):
-        each = {
-            name: profile(text, bundle["size"], topology.devices[0])
-            for name, text in bundle["programs"].items()
-        }
-        for name in (*bundles.designs(bundle), "stock"):
-            parts = [each[name]] if name == "stock" else [each["range"], each[name]]
-            kernels, passes, scratch = map(sum, zip(*parts))
-            if name == bundle["shipped"]:
-                met &= kernels <= MOST_KERNELS and passes == PASSES and scratch < MOST_SCRATCH_BYTES
-                name += " (shipped)"
+        for name, text in bundle["programs"].items():
+            each = profile(text, bundle["size"], topology.devices[0])
+            if name in bundles.SHIPPED:
+                packed = name == bundles.SHIPPED[1]
+                met &= not (each.wide or each.atomic) and each.passes == PASSES + packed
+                scratch = each.scratch_bytes - packed * 4 * bundle["size"]
+                met &= each.kernels <= MOST_KERNELS and scratch < MOST_SCRATCH_BYTES
             case = f"{targets.label(bundle['size'])} {bundle['dtype']}"
-            lines.append([case, name, str(kernels), str(passes), f"{scratch / 1e3:,.0f}"])
-    header = ["", "design", "kernels", "passes", "scratch, KB"]
+            cells = [*each[:2], f"{each.scratch_bytes / 1e3:,.0f}", *each[3:]]
+            lines.append([case, name, *map(str, cells)])
+    header = ["", "design", "kernels", "passes", "scratch, KB", "float64", "atomics"]
     print(output.table(f"Compiled for an H100 by JAX {jax.__version__}, not run", header, lines))
     if not met:
         raise SystemExit("The shipped design is over its limits.")

@@ -1,4 +1,4 @@
-"""Writes the product's kernels as StableHLO, with one binning kernel for each candidate design."""
+"""Writes the shipped kernel and its contenders as StableHLO, one program for each."""
 
 import argparse
 import json
@@ -7,11 +7,9 @@ import pathlib
 import tensorflow as tf
 from tensorboard.plugins.histogram import summary_v2
 
-from safesummary._measure import kernels as _kernels
-from safesummary._measure import reduce as _reduce
+from safesummary._measure import kernels, reduce, rows
 
-BUCKETS = 30
-LANES = sorted({1, 32, _reduce.GPU_LANES, 4096})
+from .bundles import BUCKETS, MANY, SHIPPED
 
 
 def stablehlo(body, *specs):
@@ -19,23 +17,29 @@ def stablehlo(body, *specs):
     return function.experimental_get_compiler_ir(*specs)(stage="stablehlo")
 
 
+def scatter(values, lanes):
+    low, high = kernels.finite_range(values)
+    return kernels.bucket_counts(values, low, high, BUCKETS, lanes)[None]
+
+
 def programs(size, dtype):
-    values, skip = tf.TensorSpec([size], dtype), tf.TensorSpec([], tf.int64)
-    bound = tf.TensorSpec([], tf.float64)
-    yield "range", stablehlo(_kernels.finite_range, values)
-    for lanes in LANES:
+    """Each but stock's gives a row for each tensor, which ends in its counts."""
 
-        def count(values, skip, low, high, lanes=lanes):
-            return _kernels.bucket_counts(values, skip, low, high, tf.constant(BUCKETS), lanes)
+    def together(*tensors):
+        return rows.binned(tensors, BUCKETS)
 
-        yield f"{lanes} lanes", stablehlo(count, values, skip, bound, bound)
+    values, part = tf.TensorSpec([size], dtype), tf.TensorSpec([size // MANY], dtype)
+    yield SHIPPED[0], stablehlo(together, values)
+    yield SHIPPED[1], stablehlo(together, *[part] * MANY)
+    for lanes in (1, reduce.GPU_LANES):
+        yield f"scatter, lanes: {lanes}", stablehlo(lambda x, n=lanes: scatter(x, n), values)
     yield "stock", stablehlo(lambda values: summary_v2._buckets(values, BUCKETS), values)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", type=pathlib.Path, default=pathlib.Path("kernels"))
-    parser.add_argument("--sizes", type=int, nargs="+", default=_reduce.GPU_BLOCKS)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1 << 20, 1 << 24])
     parser.add_argument("--dtypes", nargs="+", default=["float32", "float16", "bfloat16"])
     args = parser.parse_args()
     args.kernels.mkdir(parents=True, exist_ok=True)
@@ -44,8 +48,6 @@ def main():
             bundle = {
                 "size": size,
                 "dtype": dtype,
-                "buckets": BUCKETS,
-                "shipped": f"{_reduce.GPU_LANES} lanes",
                 "programs": dict(programs(size, dtype)),
             }
             path = args.kernels / f"{dtype}-{size}.json"

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import pathlib
+from functools import partial
 
 import jax
 import numpy as np
@@ -43,18 +44,21 @@ def torch_histc(values, buckets, device):
 
 def measure(bundle, device, rounds):
     programs = {name: load(text, device) for name, text in bundle["programs"].items()}
-    copy, skip = jax.jit(jax.numpy.copy), jax.device_put(np.int64(0), device)
+    copy = jax.jit(jax.numpy.copy)
     for content in inputs.CONTENTS:
         host = inputs.make(bundle["size"], content).astype(jax.numpy.dtype(bundle["dtype"]))
-        values, wanted = jax.device_put(host, device), expected(host, bundle["buckets"])
-        contenders = {}
-        for name in bundles.designs(bundle):
-            contenders[name] = lambda n=name, x=values: programs[n](x, skip, *programs["range"](x))
-            np.testing.assert_array_equal(contenders[name]()[0], wanted, f"{name}, {content}")
-        contenders["stock, compiled"] = lambda x=values: programs["stock"](x)
+        values, contenders = jax.device_put(host, device), {}
+        for name, program in programs.items():
+            parts = np.split(host, bundles.MANY if name == bundles.SHIPPED[1] else 1)
+            arrays = jax.device_put(parts, device)
+            action = contenders[name.replace("stock", "stock, compiled")] = partial(program, *arrays)
+            if name != "stock":
+                wanted = [expected(part, bundles.BUCKETS) for part in parts]
+                counts = np.asarray(action()[0])[:, -len(wanted[0]) :]
+                np.testing.assert_array_equal(counts, wanted, f"{name}, {content}")
         contenders["device copy"] = lambda x=values: copy(x)
         if importlib.util.find_spec("torch") and np.isfinite(host.astype(np.float32)).all():
-            contenders["torch.histc"] = torch_histc(host, bundle["buckets"], device)
+            contenders["torch.histc"] = torch_histc(host, bundles.BUCKETS, device)
 
         waiting = {name: lambda c=c: jax.block_until_ready(c()) for name, c in contenders.items()}
         for action in waiting.values():
@@ -73,7 +77,7 @@ def main():
     jax.config.update("jax_enable_x64", True)
     found, device = bundles.load(args.kernels), jax.devices()[0]
     rows = [row for bundle in found for row in measure(bundle, device, args.rounds)]
-    title = f"Both passes, ms a call; shipped: {found[0]['shipped']}; JAX {jax.__version__}"
+    title = f"ms a call; shipped: {bundles.SHIPPED[0]}; JAX {jax.__version__}"
     print(output.comparison(title, rows) + "\nEvery design's counts equal NumPy's.")
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))

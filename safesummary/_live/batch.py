@@ -96,15 +96,23 @@ def keep_in_order(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def lane() -> int:
+    """Each replica's summaries are chained on their own, or a collective could deadlock.
+
+    The replicas inside one XLA program share a ring, and so a chain.
+    """
+    return 0 if _tf.in_xla() else _tf.replica_id()
+
+
 def _token(own: bool = False) -> Tensor:
     """The number of the sink that a call writes to. Every function that logs takes it."""
     if tf.executing_eagerly():
         return destination.default_token()
     *_, graph = calls.enclosing_graphs()
     if control_flow.in_vectorized_map():
-        detail = "a summary inside it sees only the first row"
+        detail = "a summary inside it may see only the first row"
         report("vectorized_map", Fault("vectorized", detail, "log its result to see all", None))
-    token = calls.call_time_input("safesummary", _token, tf.TensorSpec([], tf.int32))
+    token = calls.call_time_input(("token", lane()), _token, tf.TensorSpec([], tf.int32))
     chosen = None if own else destination.current()
     if chosen and chosen.sink and not chosen.follows_call:
         _tf.attached(graph, "sinks").append(chosen.sink)
@@ -115,7 +123,7 @@ def _token(own: bool = False) -> Tensor:
 
 def _batch_of(graph: Graph) -> _Batch:
     batches = _tf.attached(graph, "batches")
-    replica = _tf.replica_id()  # chaining replicas to each other would deadlock a collective
+    replica = lane()
     batches.extend(_Batch(graph, number) for number in range(len(batches), replica + 1))
     calls.when_traced(graph, batches[replica].emit)
     return batches[replica]

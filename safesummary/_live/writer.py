@@ -37,8 +37,8 @@ class WriterFile(EventFile):
     def handle(self) -> Tensor:
         """The resource to write to, for one eager op or one call of a `tf.function`."""
         if not tf.executing_eagerly():
-            spec = tf.TensorSpec([], tf.resource)
-            return batch.keep_in_order(calls.call_time_input(self, self.handle, spec))
+            key, spec = (self, batch.lane()), tf.TensorSpec([], tf.resource)
+            return batch.keep_in_order(calls.call_time_input(key, self.handle, spec))
         if self._relay is None:
             self._relay = Relay()
             weakref.finalize(self, self._relay.dispose).atexit = False

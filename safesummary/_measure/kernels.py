@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from .._tf import tf
+from .._tf import in_xla, tf
 from .._tf.types import DType, Int, Tensor, Values
 
 FLOAT64_MAX = float(np.finfo(np.float64).max)
@@ -140,6 +140,7 @@ def _count(slots: Tensor, length: Int, lanes: int = 1) -> Tensor:
     """
     if lanes > 1:
         slots = tf.reshape(slots, [-1, lanes]) * lanes + tf.range(lanes)
-    ones = tf.cast(tf.cast(slots, tf.int64) >= 0, tf.int32)  # a GPU would make tf.ones on the host
+    # Outside XLA, a GPU would make `tf.ones` on the host.
+    ones = tf.ones_like(slots) if in_xla() else tf.cast(tf.cast(slots, tf.int64) >= 0, tf.int32)
     counts = tf.cast(tf.math.unsorted_segment_sum(ones, slots, length * lanes), tf.int64)
     return counts if lanes == 1 else tf.reduce_sum(tf.reshape(counts, [length, lanes]), 1)

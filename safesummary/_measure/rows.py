@@ -31,7 +31,7 @@ def fits(values: Values, buckets: object) -> bool:
 def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     """`reduce.binned` for each tensor. Only a single one may have an unknown size."""
     blocks, padding = zip(*map(_cut, tensors))
-    ranks = _ranks(tf.concat(blocks, 0))
+    bits = tf.bitcast(tf.concat(blocks, 0), tf.int32)
     owners = np.repeat(np.arange(len(blocks)), [block.shape[0] or 1 for block in blocks])
 
     def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: int) -> Tensor:
@@ -40,17 +40,19 @@ def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
         own = tf.equal(owners, tf.range(len(blocks), dtype=tf.int64)[:, None])[:, :, None]
         return reduce(tf.where(own, per_row, tf.cast(neutral, per_row.dtype)), 1)
 
-    finite = tf.abs(ranks) < _INF
-    low = tf.reduce_min(tf.where(finite, ranks, _INF), 1, keepdims=True)
-    high = tf.reduce_max(tf.where(finite, ranks, -_INF), 1, keepdims=True)
-    low, high = per_tensor(low, tf.reduce_min, _INF), per_tensor(high, tf.reduce_max, -_INF)
-    low, high = tf.where(low <= high, low, 0), tf.where(low <= high, high, 0)
+    # Keys are ranks, less one if negative. XLA would store ranks that both passes used.
+    keys = tf.where(bits < 0, tf.bitwise.bitwise_xor(bits, _NAN), bits)
+    low = tf.reduce_min(tf.where(keys >= -_INF, keys, _INF), 1, keepdims=True)
+    high = tf.reduce_max(tf.where(keys < _INF, keys, ~_INF), 1, keepdims=True)
+    low, high = per_tensor(low, tf.reduce_min, _INF), per_tensor(high, tf.reduce_max, ~_INF)
+    any_finite = low < _INF
+    low, high = (tf.where(any_finite, tf.where(x < 0, x + 1, x), 0) for x in (low, high))
 
     # The least rank of: -Inf, each bucket, +Inf and NaN.
     ends = [np.array([pair] * len(blocks), np.int32) for pair in ([-_INF, 1 - _INF], [_INF, _NAN])]
     starts = tf.concat([ends[0], _inner_edges(low, high, buckets), ends[1]], 1)
     starts = starts if len(blocks) == 1 else tf.gather(starts, owners)
-    reached = tf.reduce_sum(tf.cast(ranks[:, None, :] >= starts[:, :, None], tf.int32), 2)
+    reached = tf.reduce_sum(tf.cast(_ranks(bits)[:, None, :] >= starts[:, :, None], tf.int32), 2)
     reached = per_tensor(tf.cast(reached, tf.int64), tf.reduce_sum, 0)
     counts, nan = (
         reached[:, :-1] - reached[:, 1:],
@@ -76,8 +78,7 @@ def _is_cut(values: Values) -> bool:
     return values.shape.rank == 2 and values.shape[1] == WIDTH
 
 
-def _ranks(floats: Tensor) -> Tensor:
-    bits = tf.bitcast(floats, tf.int32)
+def _ranks(bits: Tensor) -> Tensor:
     size = tf.bitwise.bitwise_and(bits, _NAN)
     return tf.where(size > _INF, _NAN, tf.where(bits < 0, -size, size))
 

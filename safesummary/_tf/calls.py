@@ -12,7 +12,7 @@ from tensorflow.python.eager import tape
 from tensorflow.python.framework import cpp_shape_inference_pb2, func_graph, ops
 from tensorflow.python.ops import resource_variable_ops
 
-from .context import attached, eagerly, is_gradient, replica_id
+from .context import attached, eagerly, is_gradient
 from .types import DType, Graph, Op, Tensor
 
 
@@ -45,8 +45,8 @@ def call_time_input(
             with tf.init_scope():
                 fixed = supply()
             placeholder = graph.capture(fixed)
-        else:  # a replica has its own, so that its uses can be told from the others'
-            placeholder = _defer(graph, (key, replica_id()), lambda: [supply()], own)
+        else:
+            placeholder = _defer(graph, key, lambda: [supply()], own)
     if is_variable:  # the gradient of a loop asks what each variable holds
         held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
         held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
@@ -66,7 +66,7 @@ def on_every_call(action: Callable[[], None]) -> None:
     """Runs `action` before each call of the outermost function. It adds nothing to the graph."""
     graph = function_graph()
     if graph is not None and action not in attached(graph, "actions"):
-        graph.__class__ = _with_actions(type(graph))
+        graph.__class__ = _with_actions(graph.__class__)
         attached(graph, "actions").append(action)
 
 
@@ -97,7 +97,7 @@ def when_traced(graph: Graph, action: Callable[[], None]) -> None:
     """Runs `action` when the trace of `graph` has ended. It can add ops, but not inputs."""
     if action not in attached(graph, "endings"):
         graph._safesummary_exits = graph._scope_exit_callbacks
-        graph.__class__ = _with_endings(type(graph))
+        graph.__class__ = _with_endings(graph.__class__)
         attached(graph, "endings").append(action)
 
 
