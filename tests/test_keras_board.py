@@ -1,9 +1,11 @@
 """Keras' TensorBoard callback under `install()`, and the tracing functions that it uses."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import Log
+from support import Log, command, script, succeeded
 from tensorflow.python.ops import summary_ops_v2
 
 import safesummary
@@ -140,3 +142,30 @@ def test_a_trace_and_a_graph_are_written(log):
         safesummary.trace_export("trace", step=3)
         assert safesummary.graph(double.get_concrete_function(tf.ones(1)).graph)
     assert log.steps("trace") == [3]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+def test_keras_on_jax_is_covered(tmp_path, log):
+    source = """
+        import sys
+        import keras, numpy as np
+
+        def spoil(epoch, logs):
+            if epoch == 2:
+                model.layers[0].kernel.assign(np.array([[1], [np.nan]]))
+
+        assert keras.backend.backend() == "jax"
+        model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        callbacks = [
+            keras.callbacks.LambdaCallback(on_epoch_end=spoil),
+            keras.callbacks.TensorBoard(sys.argv[1], histogram_freq=1),
+            keras.callbacks.ModelCheckpoint(sys.argv[1] + "/model.keras"),
+        ]
+        model.fit(np.ones([4, 2]), np.ones(4), epochs=4, callbacks=callbacks, verbose=0)
+    """
+    process = succeeded(command("run", script(tmp_path, source), log.path, KERAS_BACKEND="jax"))
+    (kernel,) = (tag for tag in log.tags() if "kernel" in tag and "nonfinite" not in tag)
+    assert log.fractions(kernel) == {0: 0, 1: 0, 2: 0.5, 3: 1}
+    assert log[kernel][2][:, 2].sum() == 1 and log.fractions("epoch_loss")[3] == 1
+    assert "kept the last finite checkpoint" in process.stderr

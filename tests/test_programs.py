@@ -110,3 +110,10 @@ def test_so_has_a_clean_run_of_tflearn(tmp_path):
     stock, ours = ([x for x in succeeded(r).stdout.split("\n") if "weights " in x] for r in runs)
     assert ours == stock and len(ours) == 3
     assert logs[0].tags() == logs[1].tags()
+
+
+@pytest.mark.tf2
+def test_a_program_written_against_0_1_0_gets_the_same_results(log):
+    found = json.loads(succeeded(python(PROGRAMS / "against_0_1.py", log.path)).stdout)
+    found["records"] = [each for each in found["records"] if not each.startswith("!")]
+    assert found == json.loads((ROOT / "tests/fixtures/0.1.0/program.json").read_text())

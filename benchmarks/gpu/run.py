@@ -51,7 +51,9 @@ def measure(bundle, device, rounds):
         for name, program in programs.items():
             parts = np.split(host, bundles.MANY if name == bundles.SHIPPED[1] else 1)
             arrays = jax.device_put(parts, device)
-            action = contenders[name.replace("stock", "stock, compiled")] = partial(program, *arrays)
+            action = contenders[name.replace("stock", "stock, compiled")] = partial(
+                program, *arrays
+            )
             if name != "stock":
                 wanted = [expected(part, bundles.BUCKETS) for part in parts]
                 counts = np.asarray(action()[0])[:, -len(wanted[0]) :]

@@ -55,7 +55,8 @@ def settle(sink: Sink, last: bool = False) -> None:
         if unnamed <= 2 * run.counted:
             return
         run.counted = unnamed
-    messages.say(f"{unnamed} more tags are not finite in {sink.run}. See {tags.OVERVIEW}")
+    more = "1 more tag is" if unnamed == 1 else f"{unnamed} more tags are"
+    messages.say(f"{more} not finite in {sink.run}. See {tags.OVERVIEW}")
 
 
 def log_scalar(sink: Sink, tag: str, value: float, step: int) -> None:
