@@ -276,3 +276,12 @@ def test_so_does_one_that_runs_out_of_data(log):
     with pytest.raises(tf.errors.OutOfRangeError):
         record(log, "function", body)
     assert log.steps("s") == [0, 1]
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_concrete_function_that_logs_takes_flat_arguments(mode, log):
+    function = in_mode(mode, lambda pair: safesummary.scalar("s", pair["a"] + pair["b"], 0))
+    with safesummary.create_file_writer(log.path).as_default():
+        concrete = function.get_concrete_function(dict.fromkeys("ab", tf.TensorSpec([])))
+        concrete(tf.constant(1.0), tf.constant(2.0))
+    assert log["s"] == {0: 3}

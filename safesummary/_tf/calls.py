@@ -40,7 +40,8 @@ def call_time_input(
     """
     *_, graph = enclosing_graphs()
     own = tf.TensorSpec([], tf.resource) if is_variable else spec
-    with graph.control_dependencies(None):
+    # Left to itself, 2.10 would make the placeholder inside a loop's body.
+    with ops.Graph.as_default(graph), graph.control_dependencies(None):
         if is_gradient(graph):  # which a tape calls without such inputs
             with tf.init_scope():
                 fixed = supply()
@@ -191,6 +192,10 @@ def _defer(
     closure.output_spec = spec  # type: ignore[attr-defined]
     if hasattr(graph, "_deferred_captures"):  # before 2.13
         graph._deferred_captures[key] = closure, placeholder
+        if not graph.internal_captures:  # it takes all inputs before the first for arguments
+            with tf.init_scope():
+                unused = tf.constant(False)
+            graph._capture_helper(unused, "safesummary")
     else:
         captures = graph._function_captures
         tracetype = captures._by_ref_tracetype[key]
