@@ -65,12 +65,12 @@ def test_a_flush_in_a_function_writes_what_a_compiled_step_logged(log):
 
 @pytest.mark.parametrize("mode", ["eager", *GRAPHS])
 @pytest.mark.parametrize("max_queue", [0, 4])
-def test_max_queue_counts_records_and_not_calls(mode, max_queue, tmp_path):
+def test_max_queue_counts_records_and_not_calls(mode, max_queue, tmp_path, monkeypatch):
     def body(step):
         with safesummary.record_if(step % 2 == 0):
             safesummary.scalar("s", 1.0, step)
 
-    # No timer flushes a file system that is taken for remote.
+    monkeypatch.setattr("safesummary._live.flusher._Timer._flush_what_is_due", lambda _: None)
     logdir, function, flushed_at = f"ram://{tmp_path.name}", in_mode(mode, body), []
     safesummary.create_file_writer(logdir, max_queue).set_as_default()
     (path,) = tf.io.gfile.glob(logdir + "/events*")

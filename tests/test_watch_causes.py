@@ -117,7 +117,7 @@ def fit(cause, jit=False, **options):
 def loop(cause, jit=False):
     model, optimizer = keras_parts(cause)
     weights = model.trainable_variables
-    optimizer.build(weights)
+    getattr(optimizer, "build", lambda _: None)(weights)  # 2.10's optimizers have none
     scale = getattr(optimizer, "scale_loss", None) or getattr(optimizer, "get_scaled_loss", None)
     unscale = getattr(optimizer, "get_unscaled_gradients", list)
 

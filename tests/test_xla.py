@@ -105,5 +105,6 @@ def test_a_keras_layer_logs_from_a_compiled_fit_and_the_model_still_exports(stri
         model.fit(x, x[:, 0], batch_size=1, shuffle=False, verbose=0)
     (tag,) = (tag for tag in log.tags() if tag.endswith("probe/x"))
     assert log.fractions(tag) == {step: step >= 5 for step in range(8)}
-    model.export(str(tmp_path / "model"))
-    assert tf.saved_model.load(str(tmp_path / "model")).serve(x).shape == (8, 1)
+    getattr(model, "export", model.save)(str(tmp_path / "model"))
+    loaded = tf.saved_model.load(str(tmp_path / "model"))
+    assert getattr(loaded, "serve", loaded)(x).shape == (8, 1)

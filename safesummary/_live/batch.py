@@ -91,7 +91,8 @@ def send(tensors: Sequence[Tensor], receive: Callable[[Sink | None, list[Any]], 
 def keep_in_order(tensor: Tensor) -> Tensor:
     """Makes the ops that take `tensor` run in their place among the graph's summaries."""
     for graph in reversed(list(calls.enclosing_graphs())):
-        tensor = graph.capture(tensor)
+        with calls.inside(graph):
+            tensor = graph.capture(tensor)
         _batch_of(graph).marks[id(tensor)] = tensor
     return tensor
 
@@ -116,7 +117,7 @@ def _token(own: bool = False) -> Tensor:
     chosen = None if own else destination.current()
     if chosen and chosen.sink and not chosen.follows_call:
         _tf.attached(graph, "sinks").append(chosen.sink)
-        with graph.as_default(), graph.control_dependencies(None):
+        with calls.inside(graph):
             token = tf.constant(chosen.sink.number, tf.int32)
     return keep_in_order(token)
 

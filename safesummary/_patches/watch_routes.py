@@ -45,6 +45,11 @@ _KERAS_2 = [
     ("engine.training", "Model.fit", "fit:fit"),
     *(("callbacks", *each) for each in _CALLBACKS),
 ]
+_BEFORE_2_12 = {
+    "optimizers.optimizer": "optimizers.optimizer_experimental.optimizer",
+    "optimizers.legacy.optimizer_v2": "optimizers.optimizer_v2.optimizer_v2",
+}
+_OLDER_KERAS_2 = [(_BEFORE_2_12.get(module, module), name, to) for module, name, to in _KERAS_2]
 # fmt: on
 
 
@@ -84,5 +89,7 @@ ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
+    *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),
+    *_routes("keras", _OLDER_KERAS_2, lambda version: (2, 10) <= version < (2, 12)),
     *_routes("tf_keras.src", _KERAS_2),
 ]

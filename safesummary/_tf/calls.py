@@ -31,6 +31,13 @@ def function_graph() -> Graph | None:
     return graph if isinstance(graph, func_graph.FuncGraph) and not tf.executing_eagerly() else None
 
 
+@contextlib.contextmanager
+def inside(graph: Graph) -> Iterator[None]:
+    """Builds in an enclosing graph. 2.10 makes any graph's new inputs in the default one."""
+    with ops.Graph.as_default(graph), graph.control_dependencies(None):
+        yield
+
+
 def call_time_input(
     key: Hashable, supply: Callable[[], Tensor], spec: tf.TensorSpec, is_variable: bool = False
 ) -> Tensor:
@@ -40,8 +47,7 @@ def call_time_input(
     """
     *_, graph = enclosing_graphs()
     own = tf.TensorSpec([], tf.resource) if is_variable else spec
-    # Left to itself, 2.10 would make the placeholder inside a loop's body.
-    with ops.Graph.as_default(graph), graph.control_dependencies(None):
+    with inside(graph):
         if is_gradient(graph):  # which a tape calls without such inputs
             with tf.init_scope():
                 fixed = supply()
