@@ -2,7 +2,7 @@
 
 The tensors are cut into rows of equal length. One pass finds each tensor's range. A search over a
 few numbers then finds the exact float at which stock's float64 formula starts each bucket, and a
-second pass counts the values at or above each of those. So an element meets only integer
+second pass counts the values at or above each of those. So an element meets only float32
 comparisons: no float64, and no atomic add.
 """
 
@@ -19,8 +19,9 @@ WIDTH = 4096
 MAX_BUCKETS = 128
 """The second pass compares each value with every edge, so more buckets take the scatter."""
 
-# A float's rank is an int32 that sorts as the float does. Every NaN is given the greatest.
-_INF, _NAN, _LEAST_NORMAL = 0x7F800000, 0x7FFFFFFF, 0x00800000
+# A float's rank is an int32 that sorts as the float does.
+_INF, _LEAST_NORMAL = 0x7F800000, 0x00800000
+_MAX = np.finfo(np.float32).max
 
 
 def fits(values: Values, buckets: object) -> bool:
@@ -30,63 +31,62 @@ def fits(values: Values, buckets: object) -> bool:
 
 def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     """`reduce.binned` for each tensor. Only a single one may have an unknown size."""
-    blocks, padding = zip(*map(_cut, tensors))
-    bits = tf.bitcast(tf.concat(blocks, 0), tf.int32)
+    blocks = list(map(_cut, tensors))
+    floats = tf.concat(blocks, 0)
     owners = np.repeat(np.arange(len(blocks)), [block.shape[0] or 1 for block in blocks])
 
-    def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: int) -> Tensor:
+    def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: float) -> Tensor:
         if len(blocks) == 1:
             return reduce(per_row, 0, keepdims=True)
         own = tf.equal(owners, tf.range(len(blocks), dtype=tf.int64)[:, None])[:, :, None]
         return reduce(tf.where(own, per_row, tf.cast(neutral, per_row.dtype)), 1)
 
-    # Keys are ranks, less one if negative. XLA would store ranks that both passes used.
-    keys = tf.where(bits < 0, tf.bitwise.bitwise_xor(bits, _NAN), bits)
-    low = tf.reduce_min(tf.where(keys >= -_INF, keys, _INF), 1, keepdims=True)
-    high = tf.reduce_max(tf.where(keys < _INF, keys, ~_INF), 1, keepdims=True)
-    low, high = per_tensor(low, tf.reduce_min, _INF), per_tensor(high, tf.reduce_max, ~_INF)
-    any_finite = low < _INF
-    low, high = (tf.where(any_finite, tf.where(x < 0, x + 1, x), 0) for x in (low, high))
+    # XLA would store a mask that both shared, or anything computed before the second pass.
+    low = tf.reduce_min(tf.where(floats >= -_MAX, floats, _MAX), 1, keepdims=True)
+    high = tf.reduce_max(tf.where(floats <= _MAX, floats, -_MAX), 1, keepdims=True)
+    low, high = per_tensor(low, tf.reduce_min, _MAX), per_tensor(high, tf.reduce_max, -_MAX)
+    low, high = (tf.where(low <= high, _rank(bound), 0) for bound in (low, high))
 
-    # The least rank of: -Inf, each bucket, +Inf and NaN.
-    ends = [np.array([pair] * len(blocks), np.int32) for pair in ([-_INF, 1 - _INF], [_INF, _NAN])]
-    starts = tf.concat([ends[0], _inner_edges(low, high, buckets), ends[1]], 1)
+    # Where each starts: -Inf, the buckets and +Inf. A NaN reaches none.
+    ends = [np.array([ranks] * len(blocks), np.int32) for ranks in ([-_INF, 1 - _INF], [_INF])]
+    starts = _float(tf.concat([ends[0], _inner_edges(low, high, buckets), ends[1]], 1))
     starts = starts if len(blocks) == 1 else tf.gather(starts, owners)
-    reached = tf.reduce_sum(tf.cast(_ranks(bits)[:, None, :] >= starts[:, :, None], tf.int32), 2)
+    reached = tf.reduce_sum(tf.cast(floats[:, None, :] >= starts[:, :, None], tf.int32), 2)
     reached = per_tensor(tf.cast(reached, tf.int64), tf.reduce_sum, 0)
-    counts, nan = (
-        reached[:, :-1] - reached[:, 1:],
-        reached[:, -1:] - np.array(padding, np.int64)[:, None],
-    )
-    counts = tf.cast(tf.concat([counts[:, 1:-1], nan, counts[:, -1:], counts[:, :1]], 1), "float64")
-    return tf.concat([_value(low), _value(high), counts], 1)
+    sizes = tf.stack([tf.size(tensor, tf.int64) for tensor in tensors])[:, None]
+    nan, counts = sizes - reached[:, :1], reached[:, :-1] - reached[:, 1:]
+    counts = tf.concat([counts[:, 1:], nan, reached[:, -1:], counts[:, :1]], 1)
+    return tf.concat([_value(low), _value(high), tf.cast(counts, tf.float64)], 1)
 
 
-def _cut(values: Values) -> tuple[Tensor, int]:
-    """Rows of float32, and the number of NaNs that fill the last."""
+def _cut(values: Values) -> Tensor:
+    """Rows of float32. NaNs fill the last."""
     size, values = values.shape.num_elements(), tf.cast(values, tf.float32)
     if size is None:
-        return (values if _is_cut(values) else tf.reshape(values, [1, -1])), 0
+        return values if _is_cut(values) else tf.reshape(values, [1, -1])
     vector = tf.reshape(values, [-1])
     padding = -size % WIDTH if size else WIDTH
     if padding:
         vector = tf.pad(vector, [[0, padding]], constant_values=np.float32("nan"))
-    return tf.reshape(vector, [(size + padding) // WIDTH, WIDTH]), padding
+    return tf.reshape(vector, [(size + padding) // WIDTH, WIDTH])
 
 
 def _is_cut(values: Values) -> bool:
     return values.shape.rank == 2 and values.shape[1] == WIDTH
 
 
-def _ranks(bits: Tensor) -> Tensor:
-    size = tf.bitwise.bitwise_and(bits, _NAN)
-    return tf.where(size > _INF, _NAN, tf.where(bits < 0, -size, size))
+def _rank(floats: Tensor) -> Tensor:
+    bits = tf.bitcast(floats, tf.int32)
+    return tf.where(bits < 0, tf.int32.min - bits, bits)
+
+
+def _float(ranks: Tensor) -> Tensor:
+    return tf.bitcast(tf.where(ranks < 0, tf.int32.min - ranks, ranks), tf.float32)
 
 
 def _value(ranks: Tensor) -> Tensor:
     """As float64, with denormals flushed to zero as on the host, where stock runs."""
-    size = tf.bitcast(tf.where(tf.abs(ranks) < _LEAST_NORMAL, 0, tf.abs(ranks)), tf.float32)
-    return tf.cast(tf.where(ranks <= -_LEAST_NORMAL, -size, size), tf.float64)
+    return tf.cast(_float(tf.where(tf.abs(ranks) < _LEAST_NORMAL, 0, ranks)), tf.float64)
 
 
 def _inner_edges(low: Tensor, high: Tensor, buckets: int) -> Tensor:

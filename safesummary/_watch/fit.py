@@ -53,7 +53,8 @@ class Clock:
 def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     outer = dict(vars(_fit))
     vars(_fit).clear()
-    steps = getattr(model, "steps_per_execution", 1)  # in Keras 2, a variable
+    steps = getattr(model, "steps_per_execution", 1)
+    steps = getattr(model, "_steps_per_execution", steps)  # Keras 2's variable
     _steps_per_call.append(int(steps.numpy() if hasattr(steps, "numpy") else steps or 1))
     try:
         history = stock(model, *args, **kwargs)
