@@ -68,6 +68,14 @@ def test_it_leads_with_the_first_bad_record_and_what_was_still_finite(tmp_path):
     assert "First logged: block7, after the finite block6; 32 more" in str(report(tmp_path))
 
 
+def test_the_updates_that_watch_counts_are_not_the_programs_steps(tmp_path):
+    norms = (
+        event(s + 1, s / 10, **{"watch/gradient_norm": NAN if s >= 3 else 1}) for s in range(7)
+    )
+    run = only(tmp_path, [each for pair in zip(losses(range(7), 3), norms) for each in pair])
+    assert (run.onset.tag, run.onset.finite_tags, run.onset.follows) == ("loss", [], None)
+
+
 def test_a_finite_loss_with_bad_gradients_is_the_backward_pass(tmp_path):
     steps = (event(s, loss=NAN if s > 5 else 1, grads=[0, NAN if s > 4 else 1]) for s in range(9))
     run = only(tmp_path, steps)

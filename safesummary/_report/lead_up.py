@@ -24,7 +24,7 @@ class LeadUp:
 
     def find(self, log: Log, run: Run, progress: Progress) -> LeadUp:
         """Reads the run again, up to the bad record, unless `log` still holds enough."""
-        self._own = {tag: self._clock(tag) == self._clock(self._tag) for tag in log.by_tag}
+        self._own = {tag: self._counter(tag) == self._counter(self._tag) for tag in log.by_tag}
         forgotten = (t.trimmed and self._end(t) < growth.WINDOW for t in log.tracks)
         if self._until is not None or any(forgotten):
             progress.total += run.size
@@ -69,6 +69,10 @@ class LeadUp:
             if found:
                 (histograms if track.is_histogram else scalars).append(found)
         return histograms, scalars
+
+    def _counter(self, tag: str) -> tuple[str, bool]:
+        """`watch` counts updates from 1, whatever the program's own steps count."""
+        return self._clock(tag), tag.startswith(names.WATCH)
 
     def _end(self, track: Track) -> int:
         """How many of a track's records came before it."""

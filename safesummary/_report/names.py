@@ -8,7 +8,8 @@ from typing import Callable, Collection
 
 ROLL_UP = "!nonfinite/"
 HPARAMS = "_hparams_/"
-FINDING = "watch/finding"
+WATCH = "watch/"
+FINDING = WATCH + "finding"
 
 STEP, EPOCH, ITERATION = "step", "epoch", "iteration"
 
