@@ -275,3 +275,12 @@ def test_keras_own_loss_counts_though_nothing_logs_it(tmp_path, said):
         saving.on_epoch_end(epoch, {"loss": loss})
     model.load_weights(str(tmp_path / "last_finite" / "m.weights.h5"))
     assert model.get_weights()[0] == 1 and "the loss is not finite; kept the last" in said()[0]
+
+
+def test_an_export_is_not_taken_for_the_last_checkpoint(tmp_path):
+    with safesummary.install(), tf.Graph().as_default(), v1.Session() as session:
+        weight = v1.Variable(1.0)
+        session.run(weight.initializer)
+        saved = v1.train.Saver().save(session, str(tmp_path / "model"), 1)
+        v1.saved_model.simple_save(session, str(tmp_path / "export"), {"x": weight}, {"y": weight})
+        assert checkpoints.last_finite() == saved

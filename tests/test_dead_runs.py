@@ -69,6 +69,23 @@ safesummary.scalar("loss", 0.25, 0), safesummary.scalar("loss", float("nan"), 1)
 
 
 @pytest.mark.tf2
+@pytest.mark.parametrize("pool", ["multiprocessing.Pool", "concurrent.futures.ProcessPoolExecutor"])
+def test_and_when_a_worker_ends_without_exit_handlers(pool, log):
+    source = f"""
+import concurrent.futures, multiprocessing, safesummary
+def trial(logdir):
+    writer = safesummary.create_file_writer(logdir)
+    writer.set_as_default()
+    safesummary.scalar("loss", 0.25, 0), safesummary.scalar("loss", float("nan"), 1)
+    writer.flush()
+with {pool}(1) as pool:
+    list(pool.map(trial, [{log.path!r}]))
+"""
+    succeeded(python("-c", source))
+    np.testing.assert_equal(log["loss"], {0: 0.25, 1: NAN})
+
+
+@pytest.mark.tf2
 def test_runs_share_no_warnings_or_streaks(tmp_path, said):
     safesummary.configure(stop_after=3)
     train, validation, trial = (Log(tmp_path / name) for name in ("train", "validation", "trial"))

@@ -1,5 +1,6 @@
 """Whole random programs against stock. `PROGRAMS=20` runs twenty times as many."""
 
+import functools
 import re
 
 import generated
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import Log, finite_part, kinds_in, parse, v1
+from tensorflow.python.ops import summary_ops_v2
 
 import safesummary
 import safesummary.v1
@@ -21,11 +23,16 @@ def write(api, summary, tensor, step):
         api.scalar(summary.tag, tensor, step)
 
 
-def write_by_the_manual(summary, tensor, step):
-    """What we promise, said with stock's functions."""
+def write_by_the_manual(streaks, summary, tensor, step):
+    """What we promise, said with stock's functions. A scalar's streak starts once it is finite."""
+    if not tf.summary.should_record_summaries():
+        return
     array = np.asarray(tensor.numpy())
     finite, counts = finite_part(array), kinds_in(array)
-    if finite.size or not array.size:
+    series = summary_ops_v2._summary_state.writer, summary.tag
+    if summary.kind == "scalar" and (finite.size or series in streaks):
+        streaks[series] = 0 if finite.size else streaks[series] + 1
+    if finite.size or not array.size or streaks.get(series) == 3:
         write(tf.summary, summary, finite if array.ndim else array, step)
     tf.summary.scalar(f"nonfinite/{summary.tag}/fraction", sum(counts) / max(array.size, 1), step)
     for kind, count in zip(KINDS, counts) if any(counts) else ():
@@ -72,7 +79,9 @@ def run(mode, program, api, log, directory):
 def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, seed, tmp_path):
     program = generated.generate(seed)
     ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), tmp_path / "ours")
-    stock = run("eager", program, tf.summary, write_by_the_manual, tmp_path / "stock")
+    stock = run(
+        "eager", program, tf.summary, functools.partial(write_by_the_manual, {}), tmp_path / "stock"
+    )
     for found, expected in zip(ours, stock):
         assert [(s, v.tag) for s, v in found] == [(s, v.tag) for s, v in expected]
         assert found == expected

@@ -434,15 +434,29 @@ def test_the_next_optimizer_frees_what_was_kept_for_one_that_has_gone():
 
 
 @tf2
-def test_an_exported_training_step_holds_nothing_of_ours(tmp_path):
-    module = tf.Module()
-    module.optimizer = v1.train.GradientDescentOptimizer(0.1)
-    module.step = stepper(tf.square, optimizer=module.optimizer)
-    module.weight = module.step.weight
-    module.step(ONES)
-    tf.saved_model.save(module, str(tmp_path))
-    saved = (tmp_path / "saved_model.pb").read_bytes()
-    assert b"PyFunc" not in saved and b"L2Loss" not in saved
+@pytest.mark.parametrize("way", ["function", "signature", "attribute", "TFLite"])
+@pytest.mark.parametrize("specs", [None, [tf.TensorSpec([2])]])
+def test_an_exported_training_step_holds_nothing_of_ours(specs, way, tmp_path, said):
+    class Learner(tf.Module):
+        def __init__(self):
+            self.weight, self.optimizer = tf.Variable([1.0, 2.0]), tf.keras.optimizers.SGD(0.1)
+
+        @tf.function(input_signature=specs)
+        def step(self, x):
+            self.optimizer.apply_gradients([(self.weight * x, self.weight)])
+            return {"x": x}
+
+    module = Learner()
+    module.step(tf.ones([2]))
+    concrete = module.step.get_concrete_function(tf.ones([2]))
+    assert "L2Loss" in str(concrete.graph.as_graph_def())
+    if way == "TFLite":
+        saved = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module).convert()
+    else:
+        module.concrete = concrete if way == "attribute" else None
+        tf.saved_model.save(module, str(tmp_path), concrete if way == "signature" else None)
+        saved = (tmp_path / "saved_model.pb").read_bytes()
+    assert b"PyFunc" not in saved and b"L2Loss" not in saved and not said()
 
 
 # Sessions

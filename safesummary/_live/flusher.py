@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import multiprocessing.util
 import os
 import threading
 import time
@@ -49,6 +50,9 @@ def start_timer() -> None:
     with ledger.lock:
         if _timer.ident is None:
             _timer.start()
+            if multiprocessing.current_process().name != "MainProcess":
+                # A forked worker runs these when it ends, but no `atexit` handler.
+                multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
 
 
 def adopt(owner: object, file: EventFile) -> None:
@@ -60,7 +64,8 @@ def adopt(owner: object, file: EventFile) -> None:
 def flush(sink: Sink, drain: bool = True) -> None:
     if drain:
         ring.drain()
-    settle(sink)
+    # A pool ends its workers with a signal, so there any flush may be the last.
+    settle(sink, last=multiprocessing.current_process().daemon)
     sink.flush()
 
 

@@ -35,7 +35,7 @@ def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     floats = tf.concat(blocks, 0)
     owners = np.repeat(np.arange(len(blocks)), [block.shape[0] or 1 for block in blocks])
 
-    def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: np.float32) -> Tensor:
+    def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: object) -> Tensor:
         if len(blocks) == 1:
             return reduce(per_row, 0, keepdims=True)
         own = tf.equal(owners, tf.range(len(blocks), dtype=tf.int64)[:, None])[:, :, None]

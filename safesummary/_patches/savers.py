@@ -27,9 +27,11 @@ def saver_save(
     *args: object,
     **kwargs: object,
 ) -> T:
-    def describe() -> Saving:
+    def describe() -> Saving | None:
         path = os.fsdecode(save_path)
         directory, name = os.path.split(path)
+        if name == os.path.basename(directory) == "variables":  # those of a SavedModel
+            return None
 
         def on_disk() -> list[str]:
             listed = checkpoint_files.listed_in(directory)

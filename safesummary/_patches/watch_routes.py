@@ -21,6 +21,14 @@ _TENSORFLOW = [
     ("eager.backprop", "_gradient_function", "notes:op_gradient"),
     ("ops.gradients_util", "_GradientsHelper", "notes:graph_gradients"),
 ]
+_EXPORTS = [
+    ("python.eager.def_function", "Function.get_concrete_function",
+     "exports:get_concrete_function"),
+    ("python.saved_model.signature_serialization", "_get_signature", "exports:save"),
+    ("python.saved_model.save", "_AugmentedGraphView._maybe_uncache_variable_captures",
+     "exports:save"),
+    ("lite.python.lite", "TFLiteFrozenGraphConverterV2.__init__", "exports:convert"),
+]
 _CALLBACKS = [
     ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
     ("CallbackList.on_train_batch_begin", "fit:begin_batch"),
@@ -87,6 +95,7 @@ def _routes(
 
 ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
+    *_routes("tensorflow", _EXPORTS, lambda version: version >= (2,)),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
     *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),

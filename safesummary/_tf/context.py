@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import traceback
-from typing import Any, Iterator, TypeVar
+from typing import Any, ContextManager, Iterator, TypeVar
 
 from tensorflow.compat import v2 as tf
 from tensorflow.python.eager import context
@@ -108,6 +108,14 @@ def retrace_for_xla(enclosing_xla_context: Any) -> Any:
 def building_for_export() -> bool:
     save_context = sys.modules.get("tensorflow.python.saved_model.save_context")  # not in 1.15
     return save_context is not None and save_context.in_save_context()
+
+
+def as_for_export() -> ContextManager[None]:
+    """A function that is traced in here has a trace of its own, as when it is saved."""
+    if building_for_export():
+        return contextlib.nullcontext()
+    save_context = sys.modules["tensorflow.python.saved_model.save_context"]
+    return save_context.save_context(tf.saved_model.SaveOptions())
 
 
 def on_tpu() -> bool:

@@ -141,6 +141,10 @@ def zeros_variable(length: int | None, dtype: DType, device: str) -> Variable:
         )
 
 
+def is_ours(variable: Variable) -> bool:
+    return variable.name.endswith("safesummary:0")
+
+
 def variable_read_by(op: Op) -> Variable | None:
     """The variable behind the first input of an op in a function."""
     handles = [outer for outer, inner in getattr(op.graph, "captures", ()) if inner is op.inputs[0]]
