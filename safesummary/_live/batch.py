@@ -150,7 +150,8 @@ class _Batch:
         entries, marks = self.entries, self.marks
         self.entries, self.marks = [], {}
         with guard("tf.function"), _tf.unobserved(), calls.apart(self.graph):
-            users = checks = calls.stateful_users(marks.values(), since=self.emitted_to)
+            users = calls.stateful_users(marks.values(), since=self.emitted_to)
+            checks: set[tuple[int, Op]] = set()
             # XLA leaves checks out, and another replica's may stand before a collective.
             if entries and not self.ring and len(_tf.attached(self.graph, "batches")) == 1:
                 checks = calls.checks(self.graph, since=entries[0].position)
