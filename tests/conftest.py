@@ -10,6 +10,7 @@ from support import IS_V1, Log
 
 import safesummary
 from benchmarks import standin
+from safesummary._core import guard as _guard
 from safesummary._core import ledger as _ledger
 from safesummary._core import options as _options
 from safesummary._patches import checkpoints as _checkpoints
@@ -62,7 +63,12 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def fresh_state(request):
-    """Runs on default options. Only a lenient test may drop summaries, for a foreseen cause."""
+    """Runs on default options. Only a lenient test may drop summaries, for a foreseen cause.
+
+    Only one that is marked `swallows` may make an error that the guards of `watch` or of the
+    checkpoints then swallow.
+    """
+    _guard.swallowed.clear()
     safesummary.configure(**_options.Options()._asdict())
     yield
     dropped = safesummary.status().dropped
@@ -74,6 +80,8 @@ def fresh_state(request):
     if not IS_V1:
         summaries.state().writer = summaries.state().step = None
     assert not unforeseen
+    if not request.node.get_closest_marker("swallows"):
+        assert not [text for cause, extra, text in _guard.swallowed if extra or cause == "error"]
 
 
 @pytest.fixture

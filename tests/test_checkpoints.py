@@ -104,6 +104,7 @@ def test_nothing_is_kept_of_a_healthy_run_or_when_switched_off(steps, keep, tmp_
     assert not (tmp_path / "last_finite").exists() and said() == []
 
 
+@pytest.mark.swallows
 def test_a_failure_to_keep_it_only_warns(tmp_path, said):
     pathlib.Path(tmp_path / "last_finite").touch()
     safesummary.install()

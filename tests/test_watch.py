@@ -327,6 +327,7 @@ def test_a_batch_of_unknown_size_that_does_not_fit_is_said_to_be_so(monkeypatch)
 
 
 @tf2
+@pytest.mark.swallows
 def test_a_failure_of_the_diagnosis_only_warns(monkeypatch, said):
     safesummary.configure(strict=True)
     monkeypatch.setattr(replay, "run", lambda *_: 1 / 0)

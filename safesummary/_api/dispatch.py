@@ -68,7 +68,9 @@ def log(
 
     if tf.executing_eagerly():
         written = _live(context, step, prepare, compute, True, False)
-        flusher.stop_if_diverged()
+        sink = destination.default_sink()
+        if sink:
+            flusher.stop_if_diverged(sink.run)
         return _tf.constant(bool(written), tf.bool)
     with tf.name_scope(
         re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", ".", scope or kind, flags=re.ASCII)

@@ -130,7 +130,7 @@ class FileWriter(v1.summary.FileWriter):
             sink = _sink(self.event_writer)
             if not sink.closed:
                 hand_built.notice(sink, parsed, step, options.current())
-        flusher.stop_if_diverged()
+            flusher.stop_if_diverged(sink.run)
 
     add_graph = _guarded(_Stock.add_graph)
     add_meta_graph = _guarded(_Stock.add_meta_graph)

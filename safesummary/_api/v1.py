@@ -9,7 +9,6 @@ from typing import Callable, Iterable, Iterator, Optional, Sequence
 
 from .. import _tf
 from .._core.guard import Fault, guard, report, stands_in_for
-from .._live import flusher
 from .._measure import coerce, media
 from .._portable import protos
 from .._portable.call import Call, GraphCall
@@ -251,7 +250,6 @@ def _summarize(
         with guard(tag):
             summary = build(GraphCall(tag), scope)
             summaries.collect(summary, collections, [v1.GraphKeys.SUMMARIES])
-            flusher.stop_if_diverged()
             return summary
         return _nothing(collections, scope)
     return _nothing(collections)
@@ -287,7 +285,6 @@ def _as_op(
         summary = build(
             tag if known is None else subject, convert(GraphCall(subject), data), scope, into
         )
-    flusher.stop_if_diverged()
     summary = tf.constant("") if summary is None else summary
     if into:
         return None if tf.executing_eagerly() else summary.op

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from types import TracebackType
 from typing import Any, Callable, TypeVar, cast
 
 from .. import _tf
-from . import ledger, options
+from . import ledger, options, signals
 from .options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 SKIPPED = "skipped it"
+
+swallowed: collections.deque[tuple[str, bool, str]] = collections.deque(maxlen=100)
+"""The latest errors that no `Fault` foresaw: their cause, whether stock does no such work, and
+their text. The tests fail on these."""
 
 
 class Fault(Exception):
@@ -69,7 +74,8 @@ def explain(error: BaseException) -> str:
 class guard:
     """Reports any error in its block, after which the caller carries on below the block.
 
-    Ctrl-C and `Diverged` pass through. The user's own callables belong outside the block.
+    Ctrl-C, what a signal handler raises, and `Diverged` pass through. The user's own callables
+    belong outside the block.
     """
 
     def __init__(
@@ -93,9 +99,14 @@ class guard:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         if not isinstance(error, Exception) or isinstance(error, ledger.Diverged):
             return False
+        if signals.raised_by_handler(error):
+            return False
+        if error.__cause__ and signals.raised_by_handler(error.__cause__):
+            raise error.__cause__ from None
         if not isinstance(error, Fault):
             if (self.chosen or options.current()).strict and not self.lenient:
                 return False
+            swallowed.append((self.cause, self.lenient, explain(error)))
             error = Fault(self.cause, explain(error), self.instead, error=None)
         report(str(self.subject), error, chosen=self.chosen)
         return True

@@ -95,6 +95,8 @@ class Run:
         """The tags that have had a finite record."""
         self.warned = self.counted = 0
         """Of the tags that went bad together: all, and the unnamed ones that a message counted."""
+        self.verdict: Diverged | None = None
+        """It waits here until the program next logs to this run."""
 
 
 class _State:
@@ -105,7 +107,6 @@ class _State:
         self.unwritten: dict[str, list[int]] = {}
         self.dropped: collections.Counter[str] = collections.Counter()
         self.findings: list[Finding] = []
-        self.verdict: Diverged | None = None
 
 
 lock = threading.RLock()
@@ -196,10 +197,10 @@ def observe(
         since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
         state.streaks[tag] = Streak(since, length + 1, began)
         limit = (chosen or options.current()).stop_after
-        if limit and length + 1 >= limit and not _state.verdict:
+        if limit and length + 1 >= limit and not state.verdict:
             first, streak = next(iter(state.streaks.items()))
             start = f" It began with '{first}'{messages.place(streak.since, run)}."
-            error = _state.verdict = Diverged(tags.printable(messages.stopping(tag, limit) + start))
+            error = state.verdict = Diverged(tags.printable(messages.stopping(tag, limit) + start))
             error.tag, error.step, error.run = first, streak.since, run
         return length + 1
 
@@ -211,16 +212,17 @@ def count_unwritten(tag: str, counts: Sequence[int], sign: int) -> None:
         _state.unwritten[tag] = _add(before, [sign * count for count in (1, *counts)])
 
 
-def must_stop() -> bool:
-    return _state.verdict is not None
+def must_stop(run: str) -> bool:
+    return run in _state.runs and _state.runs[run].verdict is not None
 
 
-def stop() -> None:
-    """Raises `Diverged`, and starts counting afresh for a program that catches it."""
+def stop(run: str) -> None:
+    """Raises the run's verdict, and starts counting afresh for a program that catches it."""
     with lock:
-        error, _state.verdict = _state.verdict, None
+        state = _state.runs[run]
+        error, state.verdict = state.verdict, None
         if error:
-            streaks = _state.runs[error.run].streaks
+            streaks = state.streaks
             streaks.update({tag: streak._replace(length=0) for tag, streak in streaks.items()})
             raise error
 

@@ -13,7 +13,7 @@ from typing import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
 import numpy as np
 
 from .. import _tf
-from .._core import ledger, options
+from .._core import options
 from .._core.guard import Fault, guard, report
 from .._measure.parcel import Binning, Parcel, Part, resolve
 from .._tf import calls, control_flow, tf
@@ -66,7 +66,14 @@ def submit(
         batch.ring = list(map(graph.capture, ring.handles()))
     if options.current().stop_after:
         # An error from inside the graph would arrive as an OpError, not as Diverged.
-        _tf.on_every_call(flusher.stop_if_diverged)
+        chosen = destination.current()
+
+        def stop_if_diverged() -> None:
+            sink = (chosen.follows_call and destination.default_sink()) or chosen.sink
+            if sink:
+                flusher.stop_if_diverged(sink.run)
+
+        _tf.on_every_call(stop_if_diverged)
     batch.token, parts = token, [capture(part) for part in (when, *parts)]
     group = None if when is True else group
     batch.entries.append(
@@ -206,14 +213,14 @@ class _Delivery:
         """For each group, with the number of its tensors."""
         self.entries: list[tuple[int, int, int, destination.Destination, Receive, guard]] = []
         """In order: the group, the range among its parts, and the rest of the entry."""
-        self.replica, self.stopping = replica, False
+        self.replica = replica
+        self.runs: set[str] = set()
 
     def run_from_graph(self, *arrays: np.ndarray) -> None:
-        if self.stopping:  # a loop inside one tf.function never reaches the next call
-            flusher.stop_if_diverged()
+        for run in list(self.runs):  # a loop inside one tf.function never reaches the next call
+            flusher.stop_if_diverged(run)
         ring.drain(self.replica)
         self.run(time.time(), list(arrays))
-        self.stopping = ledger.must_stop()
 
     def run(self, when: float, arrays: list[np.ndarray]) -> None:
         token, rest, groups = int(arrays[0]), iter(arrays[1:]), []
@@ -228,6 +235,7 @@ class _Delivery:
                 used.add(sink)
                 with guarded:
                     receive(sink, when, values[start + 1 : end])
+        self.runs = {sink.run for sink in used if sink}
         for sink in filter(None, used):
             sink.flush_if_full()
 

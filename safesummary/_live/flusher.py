@@ -75,13 +75,13 @@ def close(sink: Sink) -> None:
     sink.close()
 
 
-def stop_if_diverged() -> None:
-    """Raises `Diverged`, with the logs flushed, if a streak has ended the run."""
-    if ledger.must_stop():
+def stop_if_diverged(run: str) -> None:
+    """Raises `Diverged`, with the logs flushed, if `run` has a verdict."""
+    if ledger.must_stop(run):
         for sink in sinks():
-            settle(sink, last=True)
+            settle(sink, last=sink.run == run)
             flush(sink)
-        ledger.stop()
+        ledger.stop(run)
 
 
 def _close_quietly(sink: Sink) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Callable, NamedTuple, Sequence
 
-from .. import _live, _tf
+from .. import _tf
 from .._core import ledger
 from .._tf import tf
 from .._tf.types import Tensor
@@ -67,7 +67,9 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
         _steps_per_call.pop()
         vars(_fit).clear()
         vars(_fit).update(outer)
-    _live.stop_if_diverged()  # or it would be raised by whatever is trained next
+    from . import functions
+
+    functions.stop_if_diverged(model.optimizer)
     return history
 
 

@@ -9,15 +9,13 @@ import numpy as np
 
 from .. import _live, _tf
 from .._core import ledger, options
-from .._live.batch import submit
-from .._measure.parcel import Binning
 from .._tf import graphs, tf
 from .._tf.optimizers import Optimizer
 from .._tf.types import Tensor
-from . import check, diagnosis, plan
+from . import check, diagnosis, histograms, plan
 from .evidence import Evidence, Pack
 from .fit import Clock
-from .monitor import BUCKETS, Monitor, Site
+from .monitor import Monitor, Site
 
 _STATE = Pack("state", tf.float64, len(check.FRESH))
 
@@ -75,8 +73,10 @@ def watch(update: check.Update, optimizer: Optimizer, device: str) -> Tensor:
         reading, position = check.Reading.parse(arrays[0]), clock.read(arrays[1:])
         watched.monitor.receive(sink, site, reading, position, lambda r: watched.diagnose(trace, r))
 
-    def receive_histograms(sink: _live.Sink | None, _: float, arrays: list[np.ndarray]) -> None:
-        watched.monitor.receive_histograms(sink, site, check.Reading.parse(arrays[0]), arrays[1:])
+    def receive_histograms(
+        sink: _live.Sink | None, record: np.ndarray, found: list[histograms.Histogram]
+    ) -> None:
+        watched.monitor.receive_histograms(sink, site, check.Reading.parse(record), found)
 
     with check.on_host():
         before = state.read_value()
@@ -87,9 +87,15 @@ def watch(update: check.Update, optimizer: Optimizer, device: str) -> Tensor:
         _live.send([checked.record, *clock.stamp()], receive)
         due = period and not site.replica and tf.equal(checked.state[0] % period, 0)
     if _tf.is_tensor(due) and (not eager or due):
-        binnings = [Binning(gradient, BUCKETS) for gradient in update.gradients]
-        submit([checked.record, *binnings], receive_histograms, due, group=id(due))
+        histograms.send(checked.record, update.gradients, due, receive_histograms)
+    _tf.on_every_call(watched.monitor.stop_if_diverged)
     return checked.record
+
+
+def stop_if_diverged(optimizer: Optimizer | None) -> None:
+    for watched in _watched:
+        if optimizer is not None and watched.optimizer() is optimizer:
+            watched.monitor.stop_if_diverged()
 
 
 def _find(optimizer: Optimizer) -> _Watched:

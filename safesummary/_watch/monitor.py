@@ -8,26 +8,20 @@ import math
 import os
 import re
 import textwrap
-import time
 import weakref
 from typing import Callable, Iterator, NamedTuple, Sequence
 
-import numpy as np
-
 from .. import _live
-from .._core import ledger, messages, options, tags
+from .._core import ledger, messages, tags
 from .._core.findings import Finding
-from .._live.deliver import deliver
-from .._live.record import Record, Series, metadata
 from .._measure import host
 from .._tf import replica_id
-from . import wording
+from . import histograms, wording
 from .check import Reading, Update
 from .diagnosis import Diagnosis
 from .fit import Position
 from .notes import quietly
 
-BUCKETS = 30
 HISTORY = 100
 """So many gradient norms are kept, to tell whether they had been growing."""
 
@@ -80,20 +74,24 @@ class Monitor:
                 self._log(sink, site, reading)
 
     def receive_histograms(
-        self, sink: _live.Sink | None, site: Site, reading: Reading, binned: Sequence[np.ndarray]
+        self,
+        sink: _live.Sink | None,
+        site: Site,
+        reading: Reading,
+        found: Sequence[histograms.Histogram],
     ) -> None:
         with quietly("left the histograms out of the log"):
             sink = sink or _likeliest_sink()
             if sink is None or not self._counts(reading):
                 return
-            about, remedy = metadata("histograms"), "left them out of the histogram"
-            for name, counts in zip(site.names, binned):
+            for name, histogram in zip(site.names, found):
                 tag = f"{self._prefix(sink.run)}gradients/{name}"
-                series = Series(tag, about, options.current(), remedy, masked=True)
-                table = host.table(counts) / [reading.gradient_scale, reading.gradient_scale, 1]
-                deliver(
-                    sink, Record(series, reading.number, time.time(), host.tally(counts), table)
-                )
+                histograms.log(sink, tag, histogram, reading.gradient_scale, reading.number)
+
+    def stop_if_diverged(self) -> None:
+        """Raises the verdict of a run that this optimizer's readings went to."""
+        for run in list(self._ranks):
+            _live.stop_if_diverged(run)
 
     def _counts(self, reading: Reading) -> bool:
         """Before the alarm, gradients that are not finite are loss scaling at its work."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Callable, Sequence
 
-from .. import _live, _tf
+from .. import _tf
 from .._core import options
 from .._core.guard import Fault
 from .._tf import devices, graphs, optimizers, tf
@@ -72,7 +72,7 @@ def _update(
     finally:
         _updating.discard(caller)
     if tf.executing_eagerly():
-        _live.stop_if_diverged()
+        functions.stop_if_diverged(optimizer)
     return result
 
 

@@ -11,15 +11,14 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from .. import _live, _tf
+from .. import _tf
 from .._core import options
 from .._core.guard import Fault
-from .._measure import reduce
 from .._tf import attached, graphs, tf, v1
 from .._tf.types import Graph, Op, Tensor
-from . import check, diagnosis, plan
+from . import check, diagnosis, histograms, plan
 from .evidence import Evidence
-from .monitor import BUCKETS, Monitor, Site
+from .monitor import Monitor, Site
 from .notes import quietly
 
 Feeds = Any
@@ -51,7 +50,7 @@ class _Follower:
         self.routes: dict[tuple[tuple[str, ...], ...], tuple[list[_Tap], list[_Tap]]] = {}
 
     def receive(
-        self, tap: _Tap, checked: check.Checked, histograms: list[np.ndarray], feeds: Feeds
+        self, tap: _Tap, checked: check.Checked, binned: list[np.ndarray], feeds: Feeds
     ) -> None:
         def diagnose(reading: check.Reading) -> diagnosis.Diagnosis:
             given = {**graphs.flat_feeds(feeds), **tap.evidence.unpack(checked.kept)}
@@ -62,8 +61,8 @@ class _Follower:
         self.states[tap.state.name] = checked.state
         monitor, reading = self.monitors[tap.rank], check.Reading.parse(checked.record)
         monitor.receive(None, tap.site, reading, None, diagnose)
-        if histograms:
-            monitor.receive_histograms(None, tap.site, reading, histograms)
+        if binned:
+            monitor.receive_histograms(None, tap.site, reading, histograms.fetched(binned))
 
 
 _followers: weakref.WeakKeyDictionary[Any, _Follower] = weakref.WeakKeyDictionary()
@@ -87,11 +86,11 @@ def watch(update: check.Update, optimizer: object) -> Op:
         gate = tf.constant(True)
     site = Site.of(update)
     wanted = options.current().watch_histograms and not site.replica
-    histograms = [reduce.binned(each, BUCKETS) for each in update.gradients] if wanted else []
+    binned = histograms.fetchable(update.gradients) if wanted else []
     known = attached(gate.graph, "optimizers")
     known += [] if optimizer in known else [optimizer]
     rank = known.index(optimizer) + 1
-    tap = _Tap(site, update, steps, rank, evidence, state, checked, histograms, gate)
+    tap = _Tap(site, update, steps, rank, evidence, state, checked, binned, gate)
     attached(gate.graph, "taps").append(tap)
     with check.on_host():  # Grappler would turn a stateless op into a wait for the gate's own op
         return tf.raw_ops.Assert(condition=gate, data=[gate])
@@ -125,9 +124,10 @@ def run(
         for tap in due
     ]
     results, found = stock(session, (fetches, ours), {**(feed_dict or {}), **feeds}, *a, **k)
-    for tap, (checked, histograms) in zip(due, found):
-        follower.receive(tap, checked, histograms, feed_dict or {})
-    _live.stop_if_diverged()
+    for tap, (checked, binned) in zip(due, found):
+        follower.receive(tap, checked, binned, feed_dict or {})
+    for tap in due:
+        follower.monitors[tap.rank].stop_if_diverged()
     return results
 
 
