@@ -97,3 +97,17 @@ def test_two_workers_finish_when_only_the_chief_logs(tmp_path, log):
         for worker in list(pool.map(work, range(2))):
             assert succeeded(worker).stdout == "[2.0, 2.0, 2.0]\n"
     assert log.fractions("h") == {0: 0, 1: 0.5, 2: 0}
+
+
+@pytest.mark.lenient
+def test_a_variable_that_cannot_be_read_is_reported_with_tensorflows_reason(log, said):
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        apart = tf.Variable(1.0, synchronization=tf.VariableSynchronization.ON_READ)
+    with pytest.raises(ValueError) as stock:
+        tf.convert_to_tensor(apart)
+    with safesummary.create_file_writer(log.path).as_default():
+        safesummary.scalar("data", apart, 0)
+        safesummary.scalar("step", 1.0, apart)
+        safesummary.histogram("list", [apart, apart], 0)
+    reason = f"could not read a SyncOnReadVariable (ValueError: {str(stock.value)[:40]}"
+    assert [reason in line for line in said()] == [True] * 3

@@ -12,7 +12,7 @@ from typing import Iterable, Iterator
 import numpy as np
 
 from .. import _tf
-from .._core.guard import Fault, report
+from .._core.guard import Fault, explain, report
 from .._tf import devices, summaries, tf
 from .._tf.types import Bool, DType, Int, String, Tensor, TensorLike, Values
 from .checks import Checks
@@ -24,6 +24,10 @@ INT64_MAX = 2**63 - 1
 
 _PLAIN = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
 _SET_A_STEP = "pass step=<integer>, or call tf.summary.experimental.set_step(<integer>)"
+
+
+class _Unreadable(Fault):
+    """A tensor or variable whose value TensorFlow failed to give."""
 
 
 def name(value: object, default: str) -> str:
@@ -181,7 +185,11 @@ def dense(data: TensorLike, **hints: object) -> Tensor:
         with tf.device(devices.HOST) if plain else contextlib.nullcontext():
             return tf.convert_to_tensor(data, **hints)
     except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
-        detail = f"got a value of type {type(data).__name__} that is no tensor"
+        kind = type(data).__name__
+        if tf.is_tensor(data):  # reading a distributed variable runs ops, such as a collective
+            detail = f"could not read a {kind} ({explain(error)})"
+            raise _Unreadable("data", detail, error=type(error)) from error
+        detail = f"got a value of type {kind} that is no tensor"
         raise Fault("data", detail, error=type(error)) from error
 
 
@@ -238,6 +246,8 @@ def _integer(value: TensorLike, least: int, most: int) -> tuple[Bool, Int, DType
         return usable, int(number) if usable else least, dtype
     try:
         tensor = dense(value)
+    except _Unreadable:
+        raise
     except Fault:
         return False, least, tf.int64
     dtype = tensor.dtype.base_dtype
