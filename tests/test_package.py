@@ -105,6 +105,14 @@ def test_an_unsupported_tensorflow_gets_one_message(version, said):
     assert said() == ([] if supported else [message])
 
 
+def test_so_does_a_tensorflow_3_which_is_still_protected(said):
+    assert versions.check("3.0.0") and versions.check("3.0.0")
+    assert said() == [
+        "safesummary: this release was not tested with TensorFlow 3.0.0. It treats it as "
+        "TensorFlow 2, and names any part that it has to leave unprotected."
+    ]
+
+
 @pytest.mark.tf2
 @pytest.mark.parametrize("conversion", ["legacy", "all"])
 def test_tensorflows_global_switches_change_nothing(conversion, log):

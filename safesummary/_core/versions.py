@@ -12,11 +12,17 @@ def parse(version: str) -> tuple[int, ...]:
 
 
 def check(version: str) -> bool:
-    """Whether this TensorFlow is supported. If not, says so once."""
-    supported = parse(version) == (1, 15) or parse(version) >= (2, 10)
+    """Whether this TensorFlow is one that we protect. Says so once if it is too old, or untried."""
+    numbers = parse(version)
+    supported = numbers == (1, 15) or numbers >= (2, 10)
     if not supported and ledger.is_news("tensorflow", "version"):
         ledger.say(
             f"TensorFlow {version} is not supported (1.15, and 2.10 and later, are): the TF2 "
             "summary API runs as stock's, unprotected, and only the graph API is protected."
+        )
+    if numbers >= (3,) and ledger.is_news("tensorflow", "version"):
+        ledger.say(
+            f"this release was not tested with TensorFlow {version}. It treats it as "
+            "TensorFlow 2, and names any part that it has to leave unprotected."
         )
     return supported
