@@ -75,6 +75,9 @@ RULES = {
 
 _current: Options | None = None
 
+on_watch: list[Callable[[], None]] = []
+"""Each is called when `watch` is switched on, which needs patches of its own."""
+
 
 def current() -> Options:
     global _current
@@ -122,7 +125,11 @@ def configure(
     """
     chosen = {name: value for name, value in locals().items() if value is not KEEP}
     global _current
+    was_watching = current().watch
     _current = current()._replace(**chosen)
+    if _current.watch and not was_watching:
+        for listener in on_watch:
+            listener()
 
 
 def variable(name: str) -> str:

@@ -11,6 +11,7 @@ from typing import IO, Iterator, Sequence
 
 import numpy as np
 
+from .._core.paths import is_local
 from .._tf import tf, v1
 
 gfile = tf.io.gfile
@@ -32,9 +33,9 @@ def parts(path: str) -> list[str]:
 def modified(path: str) -> float | None:
     """When the checkpoint was written, or None if there is none."""
     for file in (path + ".index", os.path.join(path, "saved_model.pb"), path):
-        if _is_local(file) and os.path.exists(file):
+        if is_local(file) and os.path.exists(file):
             return os.stat(file).st_mtime  # gfile rounds this to seconds
-        if not _is_local(file) and gfile.exists(file):
+        if not is_local(file) and gfile.exists(file):
             return gfile.stat(file).mtime_nsec / 1e9
     return None
 
@@ -93,17 +94,13 @@ def is_sound(path: str, masks: int) -> bool:
     return True
 
 
-def _is_local(path: str) -> bool:
-    return "://" not in path
-
-
 def _is_directory(path: str) -> bool:
     return gfile.isdir(path) and not gfile.exists(path + ".index")
 
 
 def _copy_file(source: str, target: str) -> None:
     """A local copy keeps its time, by which the report dates it."""
-    if not _is_local(source):
+    if not is_local(source):
         gfile.copy(source, target, overwrite=True)
         return
     # TensorFlow replaces such a file and never rewrites it, so a second name will do for a copy.

@@ -60,16 +60,13 @@ def install(
     ...     pass
     """
     chosen = dict(locals())
-    import wrapt
-
     global _installed
     installation = Installation()
     options.configure(**chosen)
     with _lock:
         was_installed, _installed = _installed, True
-    if not was_installed or watch is True:
-        for package in dict.fromkeys(route.package for route in _wanted()):
-            wrapt.register_post_import_hook(functools.partial(_patch_package, package), package)
+    if not was_installed:
+        _patch_on_import()
     return installation
 
 
@@ -84,6 +81,19 @@ def uninstall() -> None:
 
 def _wanted() -> list[Route]:
     return ROUTES + (watch_routes.ROUTES if options.current().watch else [])
+
+
+def _patch_on_import() -> None:
+    """Applies the wanted routes of each package now, or once that package is imported."""
+    if not _installed:
+        return
+    import wrapt
+
+    for package in dict.fromkeys(route.package for route in _wanted()):
+        wrapt.register_post_import_hook(functools.partial(_patch_package, package), package)
+
+
+options.on_watch.append(_patch_on_import)
 
 
 def _patch_package(package: str, module: Any) -> None:
@@ -108,7 +118,17 @@ def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
     safe = None if options.current().disable else _load(route)
     if safe is None or sys.modules["safesummary._core.guard"].stands_aside():
         return stock
-    return functools.partial(safe, stock) if route.wraps else safe
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not patch.accepts(safe, len(args), tuple(kwargs), route.wraps):
+            result = stock(*args, **kwargs)  # if the call is simply wrong, stock raises
+            _say_unknown_arguments(route)
+            return result
+        if route.wraps:
+            return patch.call_wrapper(safe, stock, args, kwargs)
+        return safe(*args, **kwargs)
+
+    return call
 
 
 @functools.lru_cache(maxsize=None)
@@ -136,4 +156,12 @@ def _say_unprotected(route: Route, error: Exception) -> None:
         ledger.say(
             f"left {route.protects} unprotected: cannot patch {route.module}.{route.attribute} "
             f"({type(error).__name__}: {error}). The other routes are patched."
+        )
+
+
+def _say_unknown_arguments(route: Route) -> None:
+    if ledger.is_news(route.protects, "arguments"):
+        ledger.say(
+            f"left a call of {route.module}.{route.attribute} unprotected: "
+            "it has arguments that this release of safesummary does not know."
         )

@@ -10,6 +10,7 @@ from .._core.guard import guard
 from .._tf import summaries, tf, training
 from .._tf.training import Callback
 from .._tf.types import Bool, Int, SummaryWriter
+from . import patch
 
 Method = Callable[..., object]
 
@@ -18,9 +19,9 @@ def run(stock: Method, callback: Callback, *args: object, **kwargs: object) -> o
     """Runs one of the callback's methods. They nest, so that a fault costs only the innermost."""
     mended = _MENDED.get(stock.__name__)
     with _guard(stock):
-        return (
-            mended(stock, callback, *args, **kwargs) if mended else stock(callback, *args, **kwargs)
-        )
+        if mended and patch.accepts(mended, 1 + len(args), tuple(kwargs), True):
+            return patch.call_wrapper(mended, stock, (callback, *args), kwargs)
+        return stock(callback, *args, **kwargs)
     return None
 
 

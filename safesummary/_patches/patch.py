@@ -1,11 +1,11 @@
-"""Replaces one function or method in place, and puts it back."""
+"""Replaces one function or method in place, hands calls to the replacement, and puts it back."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Mapping, Sequence
 
 Undo = Callable[[], None]
 Router = Callable[[Any], Callable[..., Any]]
@@ -46,6 +46,52 @@ def supply(owner: Any, name: str, router: Router) -> Undo:
     setattr(owner, name, missing)
     replace(owner, name, router)
     return lambda: delattr(owner, name)
+
+
+def call_wrapper(
+    wrapper: Callable[..., Any],
+    stock: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> Any:
+    """Calls `wrapper(stock, *args, **kwargs)`, whatever the keywords are called.
+
+    A keyword that the wrapper cannot take goes around it, and joins the wrapper's own call of
+    `stock`. A program's layer may well take `layer=`, and a later Keras may add any keyword.
+    """
+    foreign = kwargs and _foreign_keywords(wrapper, 1 + len(args), tuple(kwargs))
+    if foreign:
+        bound = functools.partial(stock, **{name: kwargs[name] for name in foreign})
+        stock = functools.update_wrapper(bound, stock)
+        kwargs = {name: value for name, value in kwargs.items() if name not in foreign}
+    return wrapper(stock, *args, **kwargs)
+
+
+@functools.lru_cache(maxsize=1024)
+def accepts(
+    function: Callable[..., Any], positional: int, keywords: tuple[str, ...], wraps: bool
+) -> bool:
+    """Whether such a call fits `function`; if it `wraps`, by way of `call_wrapper`."""
+    positional += wraps
+    foreign = _foreign_keywords(function, positional, keywords) if wraps else ()
+    kept = dict.fromkeys(name for name in keywords if name not in foreign)
+    try:
+        inspect.signature(function).bind(*range(positional), **kept)
+    except TypeError:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _foreign_keywords(
+    function: Callable[..., Any], positional: int, keywords: tuple[str, ...]
+) -> frozenset[str]:
+    """Those that name a parameter which is filled by position, or that have nowhere to go."""
+    spec = inspect.getfullargspec(inspect.unwrap(function))
+    filled, free = spec.args[:positional], spec.args[positional:] + spec.kwonlyargs
+    return frozenset(
+        name for name in keywords if name in filled or not (spec.varkw or name in free)
+    )
 
 
 def _swap_code(target: Any, router: Router) -> Undo:

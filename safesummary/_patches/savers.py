@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Mapping, TypeVar
 
 import numpy as np
 import wrapt
@@ -97,13 +97,20 @@ def manager_save(
     return protect(self, describe, lambda: stock(self, *args, **kwargs))
 
 
-def keras_save(stock: Callable[..., T], self: Callback, *args: Any, **kwargs: Any) -> T:
+def keras_save(
+    stock: Callable[..., T],
+    self: Callback,
+    epoch: int,
+    batch: int | None,
+    logs: Mapping[str, Any] | None,
+    *args: object,
+) -> T:
     def describe() -> Saving:
-        path, loss = training.keras_path_and_loss(self, *args, **kwargs)
+        path, loss = training.keras_path_and_loss(self, epoch, batch, logs)
         variables, session = training.keras_variables(self.model), training.current_session()
         return Saving(os.fspath(self.filepath), variables, lambda: [path], session, path, loss)
 
-    return protect(self, describe, lambda: stock(self, *args, **kwargs))
+    return protect(self, describe, lambda: stock(self, epoch, batch, logs, *args))
 
 
 def keras_backup(stock: Callable[..., T], self: Callback, *args: object, **kwargs: object) -> T:
