@@ -75,7 +75,8 @@ def _build(
         shape = (
             None if body is _histogram or data.shape.rank is None else tuple(data.shape.as_list())
         )
-        tag = tf.convert_to_tensor(tag, tf.string, name="tag")
+        with tf.device(devices.HOST):  # a GPU has no kernel for a string constant
+            tag = tf.convert_to_tensor(tag, tf.string, name="tag")
         static = (body, where, shape, len(into), options.current())
         args = (tag, data, *tensors, *settings, *into)
         return _tf.call(_summary, *static, *args, inline=False, name=name or None)[0]
