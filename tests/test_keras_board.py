@@ -110,6 +110,54 @@ def test_a_summary_in_a_layer_follows_the_batches_of_every_fit(keras, tmp_path):
         assert Log(tmp_path / str(period) / "train").steps("epoch_loss") == [0]
 
 
+@pytest.mark.parametrize("wanted", [True, False])
+def test_update_freq_does_not_mute_a_callback_that_has_its_own_writer(wanted, keras, tmp_path, log):
+    safesummary.install()
+    writer = tf.summary.create_file_writer(log.path)
+
+    def probe(tag, step):
+        with writer.as_default():
+            tf.summary.scalar(tag, 1.0, step)
+
+    own = keras.callbacks.LambdaCallback(
+        on_batch_end=lambda batch, logs: probe("batch", batch),
+        on_epoch_end=lambda epoch, _: probe("epoch", epoch),
+    )
+    own.on_test_batch_end = lambda batch, logs=None: probe("test", batch)
+    board = keras.callbacks.TensorBoard(str(tmp_path / "board"), update_freq=3)
+    with tf.summary.record_if(wanted):
+        fit(model_of(keras), board, own, validation_data=(np.ones([2, 2]), np.ones(2)))
+    writer.close()
+    found = [log.steps(tag) for tag in ("batch", "epoch", "test")]
+    assert found == ([[0, 1, 2, 3], [0], [0, 1]] if wanted else [[], [], []])
+    assert len(Log(tmp_path / "board").steps("batch_loss")) == 1
+
+
+def test_weights_of_one_name_get_a_tag_each(keras, log, stock_log):
+    class Twins(keras.layers.Layer):
+        def build(self, shape):
+            self.pair = [self.add_weight(name="w", shape=[size]) for size in (2, 3)]
+
+        def call(self, x):
+            return x
+
+    model = model_of(keras, Twins())
+
+    def run(path):
+        board = keras.callbacks.TensorBoard(path, histogram_freq=1, write_graph=False)
+        board.set_model(model)
+        board.on_epoch_end(0, {})
+        board.on_train_end()
+
+    run(stock_log.path)
+    (shared,) = (tag for tag in stock_log.tags() if stock_log.steps(tag) == [0, 0])
+    safesummary.install()
+    run(log.path)
+    own = {tag for tag in log.tags() if not tag.startswith("nonfinite/")}
+    assert own == {*stock_log.tags(), f"same_name_2/{shared}"}
+    assert [log[tag][0][:, 2].sum() for tag in (shared, f"same_name_2/{shared}")] == [2, 3]
+
+
 MISUSES = {
     "export with no trace": (lambda s: s.trace_export("t", step=0), "Must enable trace"),
     "export with no step": (lambda s: (s.trace_on(), s.trace_export("t")), "step"),

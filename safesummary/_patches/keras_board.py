@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import dataclasses
 import types
 import weakref
-from typing import Callable, Iterator
+from numbers import Real
+from typing import Callable, Iterator, Mapping
 
 from .._core.guard import guard
 from .._tf import summaries, tf, training
@@ -41,10 +45,24 @@ class _WithWeights:
 
 
 def _log_weights(stock: Method, callback: Callback, epoch: int) -> None:
-    """After a weight that fails, stock's loop is run again from the next one."""
-    left = [weight for layer in callback.model.layers for weight in layer.weights][::-1]
+    """Weights that would share a tag are logged apart: the later ones under a name scope."""
+    namesakes: dict[str, list[int]] = collections.defaultdict(list)
+    groups: dict[int, list[object]] = {0: []}
+    for weight in (weight for layer in callback.model.layers for weight in layer.weights):
+        ids = namesakes[training.board_name(stock, weight)]
+        if id(weight) not in ids:
+            ids.append(id(weight))
+        groups.setdefault(ids.index(id(weight)), []).append(weight)
+    for rank, weights in groups.items():
+        with tf.name_scope(f"same_name_{rank + 1}") if rank else contextlib.nullcontext():
+            _log_each(stock, callback, weights, epoch)
 
-    def weights() -> Iterator[object]:
+
+def _log_each(stock: Method, callback: Callback, weights: list[object], epoch: int) -> None:
+    """After a weight that fails, stock's loop is run again from the next one."""
+    left = weights[::-1]
+
+    def remaining() -> Iterator[object]:
         while left:
             yield left.pop()
 
@@ -52,8 +70,20 @@ def _log_weights(stock: Method, callback: Callback, epoch: int) -> None:
     while len(left) != before:
         before = len(left)
         with _guard(stock):
-            _log_epoch(stock, _WithWeights(callback, weights()), epoch)
+            _log_epoch(stock, _WithWeights(callback, remaining()), epoch)
             return
+
+
+def _write_metrics(
+    stock: Method, callback: Callback, step: Int, logs: Mapping[str, object] | None = None
+) -> None:
+    """The graph-mode callback stops at a metric that is no number, and loses the later ones."""
+    logs = logs or {}
+    numbers = {name: value for name, value in logs.items() if isinstance(value, Real)}
+    for name in (name for name in logs if name not in numbers):
+        with guard(name, "callback"):
+            stock(callback, step, {name: logs[name]})
+    stock(callback, step, numbers)
 
 
 def _log_epoch(stock: Method, callback: Callback, *args: object, **kwargs: object) -> None:
@@ -74,15 +104,37 @@ class _Schedule:
 _schedules: weakref.WeakKeyDictionary[object, _Schedule] = weakref.WeakKeyDictionary()
 
 
+@dataclasses.dataclass(eq=False)
+class _IsDue:
+    """The `record_if` condition while `update_freq` is in force."""
+
+    writer: SummaryWriter
+    in_python: Callable[[], Bool]
+    outer: Bool | Callable[[], Bool] | None
+    """The program's own condition, from before `fit`."""
+    counter: tf.Variable
+    period: tf.Variable
+
+    def __call__(self) -> Bool:
+        if not tf.executing_eagerly():
+            return tf.equal(self.counter % self.period, 0)
+        if summaries.state().writer is self.writer:
+            return self.in_python()
+        # Another callback has a writer of its own, which `update_freq` must not mute.
+        outer = self.outer() if callable(self.outer) else self.outer
+        return True if outer is None else outer
+
+
 def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step: Int) -> None:
     """Stock sets a step and a condition that a trace takes as constants. Its pop undoes ours."""
+    before = summaries.state().is_recording
     stock(callback, writer, step)
     if callback.update_freq == "epoch" or not tf.executing_eagerly():
         return
     model, state = callback.model, summaries.state()
     if model not in _schedules:
         _schedules[model] = _Schedule()
-    schedule, in_python = _schedules[model], state.is_recording
+    schedule = _schedules[model]
     schedule.period.assign(callback.update_freq, read_value=False)
     # Keras 2 counts in variables of the model. Keras 3 pushes a number before every batch.
     counter = step
@@ -90,11 +142,8 @@ def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step:
         counter = schedule.steps[training.is_validation_writer(callback, writer)]
         counter.assign(step, read_value=False)
 
-    def is_due() -> Bool:
-        if tf.executing_eagerly():
-            return in_python()
-        return tf.equal(counter % schedule.period, 0)
-
+    outer = before.outer if isinstance(before, _IsDue) else before
+    is_due = _IsDue(writer, state.is_recording, outer, counter, schedule.period)
     state.step, state.is_recording = counter, is_due
 
 
@@ -102,4 +151,5 @@ _MENDED: dict[str, Method] = {
     "_log_weights": _log_weights,
     "_log_epoch_metrics": _log_epoch,
     "_push_writer": _push_writer,
+    "_write_custom_summaries": _write_metrics,
 }

@@ -10,7 +10,9 @@ from . import patch
 _TF = "tensorflow.python."
 _KINDS = ("histogram", "scalar", "image", "audio", "text")
 _WRITER_METHODS = "__init__ add_summary add_graph add_meta_graph add_run_metadata add_session_log"
-_BOARD_METHOD = re.compile(r"on_|set_model|_(log|write_keras|configure|start|stop|push)_")
+_BOARD_METHOD = re.compile(
+    r"on_|set_model|_(log|write_keras|write_custom|configure|start|stop|push)_"
+)
 
 
 def _any(version: tuple[int, ...]) -> bool:
@@ -53,14 +55,17 @@ def _board_methods(module: object, name: str, router: patch.Router) -> patch.Und
 
 
 def _keras(
-    package: str, checkpoint: str, board: str, exists: Callable[[tuple[int, ...]], bool]
+    package: str, exists: Callable[[tuple[int, ...]], bool], checkpoint: str, *boards: str
 ) -> list[Route]:
-    """The routes of one Keras, given the modules that hold these two callbacks."""
+    """The routes of one Keras, given the modules that hold ModelCheckpoint and TensorBoard."""
     saves = "ModelCheckpoint._save_model", "_patches.savers:keras_save", "Keras checkpoints"
     logs = "TensorBoard", "_patches.keras_board:run", "Keras' TensorBoard callback"
     return [
         Route(package, f"{package}.{checkpoint}", *saves, exists, wraps=True),
-        Route(package, f"{package}.{board}", *logs, exists, wraps=True, apply=_board_methods),
+        *(
+            Route(package, f"{package}.{board}", *logs, exists, wraps=True, apply=_board_methods)
+            for board in boards
+        ),
     ]
 
 
@@ -117,11 +122,14 @@ ROUTES = [
                 "_patches.estimator:after_run", "Estimator's NaN loss", **_WRAPS),
     _tensorflow("training.basic_session_run_hooks", "SummarySaverHook.begin",
                 "_patches.estimator:begin_summaries", "Estimator's NaN loss", **_WRAPS),
-    # Keras' callbacks. Keras 2 backs up through a CheckpointManager.
-    *_keras("keras", "src.callbacks.model_checkpoint", "src.callbacks.tensorboard", _since(3)),
-    *_keras("keras", "src.callbacks", "src.callbacks", lambda version: (2, 13) <= version < (3,)),
-    *_keras("keras", "callbacks", "callbacks", lambda version: (2, 10) <= version < (2, 13)),
-    *_keras("tf_keras", "src.callbacks", "src.callbacks", _any),
+    # Keras' callbacks. Keras 2 backs up through a CheckpointManager, and has a second TensorBoard
+    # callback for graph mode.
+    *_keras("keras", _since(3), "src.callbacks.model_checkpoint", "src.callbacks.tensorboard"),
+    *_keras("keras", lambda version: (2, 13) <= version < (3,),
+            "src.callbacks", "src.callbacks", "src.callbacks_v1"),
+    *_keras("keras", lambda version: (2, 10) <= version < (2, 13),
+            "callbacks", "callbacks", "callbacks_v1"),
+    *_keras("tf_keras", _any, "src.callbacks", "src.callbacks", "src.callbacks_v1"),
     Route("keras", "keras.src.callbacks.backup_and_restore", "BackupAndRestore._save_model",
           "_patches.savers:keras_backup", "Keras backups", _since(3, 1), wraps=True),
     _tensorflow("keras.callbacks_v1", "TensorBoard", "_patches.keras_board:run",

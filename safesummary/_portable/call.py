@@ -16,6 +16,7 @@ from .._measure.checks import Checks
 from .._tf import tf
 from .._tf.summaries import gen_logging_ops, gen_lookup_ops
 from .._tf.types import Bool, Op, String, Tensor, Values
+from . import unrun
 
 _JOURNAL = "ram://safesummary.journal"
 """How `status()` hears from a Session: a file in this process's memory. Not in TensorFlow 1."""
@@ -115,6 +116,12 @@ class Call(Checks):
                 )
             return ops
 
+    def ran(self) -> list[Op]:
+        """The ops that tell Python, once for each Session, that this summary was run."""
+        with tf.device("cpu:0"):
+            is_first = tf.equal(_increment(_fill("ran \0", self.tag)), 1)
+            return [_print(is_first, _fill("ran \0", self.tag), "file://" + _JOURNAL)]
+
     def _tell(self, fault: Fault) -> Op:
         with tf.device("cpu:0"):
             message = _fill(fault.message(_BLANK, self.where or ""), self.tag)
@@ -183,7 +190,9 @@ def _read_journal() -> None:
             lines = journal.read().decode(errors="replace").split("\n")[:-1]
     for line in lines:
         counts, subject = line.split(" ", 1)
-        if counts == "[]":
+        if counts == "ran":
+            unrun.note_run(subject)
+        elif counts == "[]":
             ledger.count_dropped(subject)
         else:
             ledger.count_unwritten(subject, json.loads(counts), 1)

@@ -6,6 +6,7 @@ from .. import _tf
 from .._core import options, tags
 from .._tf import summaries, tf
 from .._tf.types import Int, Op, String, Tensor
+from . import unrun
 from .call import Call, Point, after, companion
 
 
@@ -27,6 +28,11 @@ def write_point(
 ) -> Tensor:
     """Writes a point and its companions. Returns whether the point's own value was written."""
     first_replica, bad = not _tf.replica_id(), tf.reduce_sum(point.nonfinite)
+    ran: list[Op] = []
+    if _tf.in_session_graph():
+        # A branch of `record_if` may rightly never run, whatever its step.
+        unrun.note_built(call.tag, None if _tf.in_function() else step)
+        ran = call.ran()
     step = tf.convert_to_tensor(step, tf.int64)
 
     def put_value() -> Tensor:
@@ -49,4 +55,4 @@ def write_point(
         with tf.control_dependencies([written, *(write(step, *x, scalars) for x in companions)]):
             return after(call.nonfinite(step, point, remedy), written)
 
-    return _tf.cond(bad > 0, dirty, clean)
+    return after(ran, _tf.cond(bad > 0, dirty, clean))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 from tensorflow.compat import v1
@@ -120,6 +121,12 @@ def keras_variables(model: Any) -> list[Variable]:
 
 def is_validation_writer(callback: Callback, writer: SummaryWriter) -> bool:
     return writer is callback._writers.get("val")
+
+
+def board_name(log_weights: Callable[..., object], weight: Variable) -> str:
+    """What this Keras' `_log_weights` makes a weight's tag of: its path, or else its name."""
+    by_path = "path" in inspect.unwrap(log_weights).__code__.co_names
+    return str(getattr(weight, "path" if by_path else "name", ""))
 
 
 def keras_path_and_loss(
