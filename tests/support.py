@@ -98,11 +98,15 @@ def record(log, mode, body, *arrays, summary=safesummary):
         return in_mode(mode, body, *tensors)(*tensors)
 
 
-def run_v1(build, *arrays, known_shapes=True):
-    """The result of `build(*placeholders)` in a new graph and Session."""
+def run_v1(build, *arrays, known_shapes=True, device=None):
+    """The result of `build(*inputs)` in a new graph and Session.
+
+    With a `device`, the inputs are pinned to it, and soft placement is off as in TensorFlow 1.
+    """
     arrays = [np.asarray(array) for array in arrays]
-    with tf.Graph().as_default(), v1.Session() as session:
-        inputs = [v1.placeholder(a.dtype, a.shape if known_shapes else None) for a in arrays]
+    with tf.Graph().as_default(), v1.Session(config=device and v1.ConfigProto()) as session:
+        with tf.device(device or ""):
+            inputs = [v1.placeholder(a.dtype, a.shape if known_shapes else None) for a in arrays]
         return session.run(build(*inputs), dict(zip(inputs, arrays)))
 
 

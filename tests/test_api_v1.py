@@ -1,5 +1,6 @@
 """`import safesummary.v1 as summary` against `tf.compat.v1.summary`."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -32,8 +33,14 @@ DTYPES = [np.float16, np.float32, np.float64] * 2 + [np.int32, np.int64, np.uint
 DTYPES += [] if IS_V1 else [tf.bfloat16.as_numpy_dtype]
 
 
-def check_against_stock(array, known_shapes, exact):
-    found = parse(run_v1(lambda x: summary.histogram("h", x), array, known_shapes=known_shapes))
+@pytest.fixture(params=[None, pytest.param("/gpu:0", marks=pytest.mark.gpu)], ids=["host", "gpu"])
+def run(request):
+    """`run_v1` on the host, and with its inputs pinned to a GPU."""
+    return functools.partial(run_v1, device=request.param)
+
+
+def check_against_stock(run, array, known_shapes, exact):
+    found = parse(run(lambda x: summary.histogram("h", x), array, known_shapes=known_shapes))
     finite = finite_part(array).astype(np.float64)
     if finite.size or not array.size:
         expected = parse(run_v1(lambda x: v1.summary.histogram("h", x), finite))["h"]
@@ -52,30 +59,38 @@ def check_against_stock(array, known_shapes, exact):
 @settings(max_examples=40)
 @given(tensors.arrays(dtypes=DTYPES), st.booleans())
 def test_a_histogram_is_stocks_histogram_of_the_finite_values(array, known_shapes):
-    check_against_stock(array, known_shapes, exact=True)
+    check_against_stock(run_v1, array, known_shapes, exact=True)
 
 
 @settings(max_examples=20)
 @given(tensors.arrays([(SMALL,), (3, SMALL - 1), (LARGE + 77,)], DTYPES), st.booleans())
 def test_so_is_a_large_one_but_for_the_rounding_of_its_sums(array, known_shapes):
-    check_against_stock(array, known_shapes, exact=False)
+    check_against_stock(run_v1, array, known_shapes, exact=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32", "uint8"])
+def test_and_one_of_a_tensor_that_is_pinned_to_a_gpu(dtype):
+    pinned = functools.partial(run_v1, device="/gpu:0")
+    for size in (7, _reduce.GPU_BLOCKS[0] + 1):
+        array = (np.arange(size) % 100).astype(dtype)
+        array[1] = NAN if "float" in dtype else 1
+        check_against_stock(pinned, array, True, exact=False)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_values_on_and_beside_every_limit_fall_where_stock_puts_them(dtype):
+def test_values_on_and_beside_every_limit_fall_where_stock_puts_them(run, dtype):
     limits = V1_LIMITS[1:-1].astype(dtype)
     limits = limits[limits != 0]
     beside = [np.nextafter(limits, dtype(side)) for side in (INF, -INF)]
     array = np.resize(np.concatenate([limits, *beside, dtype([0, -0.0, 1e30, -1e30])]), SMALL)
-    check_against_stock(array, True, exact=False)
+    check_against_stock(run, array, True, exact=False)
 
 
 @pytest.mark.parametrize("size", [2, SMALL])
-def test_the_extremes_of_float64_are_counted(size):
+def test_the_extremes_of_float64_are_counted(run, size):
     top = np.finfo(np.float64).max
-    histogram = parse(run_v1(lambda x: summary.histogram("h", x), np.resize([top, -top], size)))[
-        "h"
-    ]
+    histogram = parse(run(lambda x: summary.histogram("h", x), np.resize([top, -top], size)))["h"]
     assert histogram.num == sum(histogram.bucket) == size
 
 
@@ -141,8 +156,8 @@ def test_a_name_that_stock_cleans_to_nothing_is_logged_as_stock_does():
     assert parse(run_v1(lambda: summary.scalar("/", 1.0)))[""] == 1
 
 
-def test_a_scalar_keeps_its_value_and_comes_before_its_companions():
-    found = parse(run_v1(lambda x: summary.scalar("loss", x), np.float64(1e300)))
+def test_a_scalar_keeps_its_value_and_comes_before_its_companions(run):
+    found = parse(run(lambda x: summary.scalar("loss", x), np.float64(1e300)))
     assert list(found.items()) == [
         ("loss", INF),
         ("nonfinite/loss/fraction", 1),
@@ -152,13 +167,13 @@ def test_a_scalar_keeps_its_value_and_comes_before_its_companions():
     ]
 
 
-def test_nonfinite_pixels_and_samples_are_counted():
+def test_nonfinite_pixels_and_samples_are_counted(run):
     def build(x):
         summary.image("image", tf.reshape(x, [1, 2, 2, 1]))
         summary.audio("audio", tf.reshape(x, [1, 4]), 8000)
         return summary.merge_all()
 
-    found = parse(run_v1(build, np.float32([0.5, NAN, INF, 1])))
+    found = parse(run(build, np.float32([0.5, NAN, INF, 1])))
     assert found["nonfinite/image/fraction"] == found["nonfinite/audio/fraction"] == 0.5
     assert {"image/image/0", "audio/audio/0"} <= set(found)
 
@@ -192,20 +207,20 @@ def test_a_variable_may_turn_nan_during_the_same_run(size, dtype):
             assert finite + found.get("nonfinite/h/nan", 0) == size
 
 
-def test_summaries_may_sit_in_control_flow_and_beside_gradients():
+def test_summaries_may_sit_in_control_flow_and_beside_gradients(run):
     def build(x):
         square = x * x
         inside = tf.cond(x[0] > 0, lambda: summary.histogram("h", square, []), lambda: "")
         return inside, tf.gradients(square, x)[0], summary.histogram("g", x)
 
-    inside, gradient, _ = run_v1(build, np.float32([1, NAN]))
+    inside, gradient, _ = run(build, np.float32([1, NAN]))
     assert 0.5 in parse(inside).values() and gradient[0] == 2
 
 
 @pytest.mark.parametrize("repeats", [1, SMALL])
-def test_stats_work_in_a_session(repeats):
+def test_stats_work_in_a_session(run, repeats):
     array = np.tile(np.float32([1, 3, NAN, -INF]), repeats)
-    found = run_v1(safesummary.stats, array, known_shapes=False)
+    found = run(safesummary.stats, array, known_shapes=False)
     assert tuple(found) == (4 * repeats, repeats, 0, repeats, 1, 3)
 
 

@@ -30,11 +30,12 @@ def in_function(path, tag, losses, **kind):
     writer.close()
 
 
-def in_session(path, tag, losses):
-    with tf.Graph().as_default(), v1.Session() as session:
-        loss, step = v1.placeholder(tf.float32, []), v1.placeholder(tf.int64, [])
+def in_session(path, tag, losses, device=""):
+    with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto()) as session:
+        with tf.device(device):
+            loss, step = v1.placeholder(tf.float32, []), v1.placeholder(tf.int64, [])
         writer = safesummary.create_file_writer(path)
-        with writer.as_default():
+        with writer.as_default(), tf.device(device):
             writes = log_step(tag, loss, step)
         session.run(writer.init())
         for number, value in enumerate(losses):
@@ -45,11 +46,14 @@ def in_session(path, tag, losses):
 IN_GRAPH = {
     "trackable": lambda *args: in_function(*args, experimental_trackable=True),
     "session": in_session,
+    "pinned": lambda *args: in_session(*args, "/gpu:0"),
 }
 
 
 @pytest.mark.tf2
-@pytest.mark.parametrize("kind", IN_GRAPH)
+@pytest.mark.parametrize(
+    "kind", ["trackable", "session", pytest.param("pinned", marks=pytest.mark.gpu)]
+)
 def test_it_differs_from_a_live_writer_only_as_the_manual_says(kind, tmp_path):
     live, graph = Log(tmp_path / "live"), Log(tmp_path / "graph")
     in_function(live.path, kind, LOSSES)

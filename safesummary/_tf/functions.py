@@ -78,7 +78,10 @@ def cond(predicate: Bool, then: Callable[[], Tensor], otherwise: Callable[[], Te
     def branch(inner: Any, own: slice) -> Any:
         def forward(*inputs: Tensor) -> Tensor:
             inner.add_to_graph(ops.get_default_graph())
-            return function._call(inner.definition.signature, *inputs[own])[0]
+            results, op = function._call(inner.definition.signature, *inputs[own])
+            # Left as a plain call, the whole branch would run on one device, its host ops too.
+            op._set_attr("_lower_as_multi_device_function", _TRUE)
+            return results
 
         return _defun(forward, [_spec(tensor) for tensor in captures])
 
