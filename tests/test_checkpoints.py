@@ -2,11 +2,13 @@
 
 import os
 import pathlib
+import shutil
+import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import INF, IS_V1, NAN, v1
+from support import INF, IS_V1, NAN, ROOT, v1
 
 import safesummary
 import safesummary.v1
@@ -174,7 +176,8 @@ def test_state_is_judged_but_a_mask_and_a_large_sum_are_not(dtype, value, tmp_pa
     with tf.Graph().as_default(), v1.Session() as session:
         fed = v1.placeholder(tf.float32, [2])
         state = v1.Variable(tf.zeros([2], dtype), trainable=False, name="state")
-        v1.Variable([0, -INF]), v1.Variable([3e38, 3e38]), v1.Variable(INF, trainable=False)
+        v1.Variable([0, -INF]), v1.Variable(INF, trainable=False)
+        v1.Variable([3e38, 3e38], trainable=False)
         update, saver = state.assign(tf.cast(fed, dtype)), v1.train.Saver(max_to_keep=1)
         session.run(v1.global_variables_initializer())
         for step in range(4):
@@ -226,7 +229,7 @@ def test_a_saver_is_checked_in_its_own_run_and_only_scalars_come_back(tmp_path):
         weights = [v1.Variable(tf.ones([size])) for size in (3, 3, 4)]
         session.run(v1.variables_initializer(weights))
         v1.train.Saver().save(session, str(tmp_path / "m"), 0)
-    assert len(results) == 2 and sorted(results[1][0]) == [4, 6]
+    assert len(results) == 2 and sorted(map(list, results[1][0])) == [[4, 1, 1], [6, 2, 2]]
 
 
 def test_a_savers_own_error_is_raised_as_on_stock(tmp_path, said):
@@ -285,3 +288,145 @@ def test_an_export_is_not_taken_for_the_last_checkpoint(tmp_path):
         saved = v1.train.Saver().save(session, str(tmp_path / "model"), 1)
         v1.saved_model.simple_save(session, str(tmp_path / "export"), {"x": weight}, {"y": weight})
         assert checkpoints.last_finite() == saved
+
+
+def save_each(tmp_path, weights, name="model", first=0, numbered=True, new_savers=False):
+    """Saves each weight in turn, and logs its square before the update that replaces it."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        weight, large = v1.Variable(1.0, name="weight"), v1.Variable(1e20, trainable=False)
+        summary, saver = safesummary.v1.scalar("loss", weight**2), v1.train.Saver(max_to_keep=2)
+        session.run(large.initializer)
+        with v1.summary.FileWriter(str(tmp_path)) as writer:
+            for step, value in enumerate(weights, first):
+                weight.load(value, session)
+                path = tmp_path / name.format(step=step, loss=value**2)
+                path.parent.mkdir(exist_ok=True)
+                saver = v1.train.Saver() if new_savers else saver
+                saver.save(session, str(path), step if numbered else None)
+                writer.add_summary(session.run(summary), step)
+
+
+def copy_much_later(source, target):
+    shutil.copytree(source, target)
+    for file in target.rglob("*"):
+        os.utime(file, (time.time() + 1e6,) * 2)
+    return target
+
+
+def weight_in(path):
+    return tf.train.load_variable(str(path), "weight")
+
+
+@pytest.mark.parametrize(
+    "name, new_savers",
+    [
+        ("model_epoch{step}.ckpt", False),
+        ("model_epoch{step}.ckpt", True),
+        ("{step}-loss={loss:.2f}", False),
+        ("epoch{step}/model", False),
+    ],
+)
+def test_a_saver_may_put_the_epoch_into_the_path(name, new_savers, tmp_path, said):
+    safesummary.install()
+    save_each(tmp_path, [1, 2, 3, *[NAN] * 4], name, numbered=False, new_savers=new_savers)
+    (line,) = (line for line in said() if "checkpoint" in line)
+    assert weight_in(line.split("kept the last finite checkpoint as ")[1]) == 3
+    assert weight_in(report(tmp_path).runs[0].checkpoint) == 3
+
+
+def test_and_may_be_restarted_in_between(tmp_path):
+    save_each(tmp_path, [1, 2, 3], "epoch{step}.ckpt", numbered=False)
+    safesummary.install()
+    save_each(tmp_path, [NAN] * 3, "epoch{step}.ckpt", 3, numbered=False)
+    assert weight_in(tmp_path / "last_finite") == 3
+
+
+def test_models_that_are_numbered_alike_keep_their_own_checkpoints(tmp_path):
+    safesummary.install()
+    for fold in (1, 2):
+        save_each(tmp_path, [fold, NAN], f"fold{fold}", numbered=False)
+    assert [weight_in(tmp_path / "last_finite" / f"fold{fold}") for fold in (1, 2)] == [1, 2]
+
+
+BLOW_UP = [1, 2, 3e3, 1e9, 1e15, NAN, NAN, NAN]
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+@pytest.mark.parametrize("copied", [False, True])
+def test_the_checkpoint_from_before_a_blow_up_is_kept_and_advised(numbered, copied, tmp_path, said):
+    safesummary.install()
+    run = tmp_path / "run"
+    save_each(run, BLOW_UP, numbered=numbered)
+    path = tf.train.latest_checkpoint(str(run / "last_finite"))
+    assert weight_in(path) == 2
+    assert [line for line in said() if "kept" in line] == [
+        "safesummary: saving weights that are not finite; "
+        f"kept the last checkpoint from before the blow-up as {path}"
+    ]
+    if copied:
+        run = copy_much_later(run, tmp_path / "copy")
+    assert weight_in(report(run).runs[0].checkpoint) == 2
+
+
+def test_weights_that_leap_and_then_settle_have_not_blown_up(tmp_path, said):
+    safesummary.install()
+    save_each(tmp_path, [0, 1e4, 1.3e4, 1.35e4, NAN, NAN, NAN])
+    (line,) = (line for line in said() if "kept" in line)
+    assert weight_in(line.split("kept the last finite checkpoint as ")[1]) == 1.35e4
+    assert weight_in(report(tmp_path).runs[0].checkpoint) == 1.35e4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
+def test_the_check_can_be_placed_beside_a_variable_that_is_pinned_to_a_gpu(dtype, tmp_path, said):
+    safesummary.install()
+    with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto()) as session:
+        fed = v1.placeholder(tf.float32, [])
+        value = tf.cast(tf.fill([2], fed), dtype)
+        with tf.device("/gpu:0"):
+            pair = [v1.Variable(value) for _ in range(2)]
+        saver = v1.train.Saver()
+        for step, number in enumerate([1, NAN, NAN]):
+            session.run(v1.variables_initializer(pair), {fed: number})
+            saver.save(session, str(tmp_path / "m"), step)
+    (line,) = said()
+    assert line.endswith(f"kept the last finite checkpoint as {tmp_path / 'last_finite' / 'm-0'}")
+
+
+def test_a_restart_does_not_replace_it_with_one_that_has_blown_up(tmp_path):
+    safesummary.install()
+    save_each(tmp_path, BLOW_UP[:5])
+    checkpoints._series.clear(), ledger.reset()  # as in a new process
+    save_each(tmp_path, BLOW_UP[5:], first=5)
+    assert weight_in(tmp_path / "last_finite") == 2
+
+
+def test_if_all_have_blown_up_it_says_so_and_none_is_advised(tmp_path, said):
+    safesummary.install()
+    save_each(tmp_path, [1e13, 1e15, NAN, NAN, NAN])
+    assert [line for line in said() if "kept" in line] == [
+        "safesummary: saving weights that are not finite; kept the last finite checkpoint, whose "
+        f"weights have already blown up, as {tmp_path / 'last_finite' / 'model-1'}"
+    ]
+    assert report(tmp_path).runs[0].checkpoint is None
+
+
+def test_a_verdict_does_not_outlive_its_checkpoint(tmp_path):
+    with safesummary.install():
+        save_each(tmp_path, [1e13, 1e15])
+    for log in tmp_path.glob("*tfevents*"):
+        log.unlink()
+    save_each(tmp_path, [1, 2, NAN])
+    assert weight_in(report(tmp_path).runs[0].checkpoint) == 2
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_what_earlier_releases_kept_is_still_found_and_left_alone(release, tmp_path):
+    """Each saved the weights 1, 2, 3 and then NaN. Only 0.2.0 left a note."""
+    copy_much_later(ROOT / "tests" / "fixtures" / "kept" / release, tmp_path / "run")
+    logs = next((tmp_path / "run").rglob("*tfevents*")).parent
+    advised = report(logs).runs[0].checkpoint
+    assert "last_finite" in advised and weight_in(advised) == 3
+    safesummary.install()
+    save_each(pathlib.Path(advised).parent.parent, [NAN] * 3, first=8)
+    assert weight_in(os.path.dirname(advised)) == 3

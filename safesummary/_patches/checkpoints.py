@@ -1,7 +1,8 @@
 """Keeps the checkpoints from before a run went wrong out of reach of its later saves.
 
 Each *trouble* is noticed at the first save after it began, and holds the checkpoints from before
-it for as long as it lasts. A trouble is a logged tag that is not finite, or a variable.
+it for as long as it lasts. A trouble is a logged tag or a variable that is not finite, or
+weights that have blown up.
 """
 
 from __future__ import annotations
@@ -9,27 +10,32 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import re
 import time
 import weakref
-from typing import Callable, Iterable, NamedTuple, Sequence, TypeVar
+from typing import Callable, Hashable, NamedTuple, Sequence, TypeVar
 
-from .._core import kept, ledger, messages, options, roles
+from .._core import blowup, kept, ledger, messages, options, paths, roles
 from .._core.guard import guard
-from .._tf import tf, v1
+from .._tf import v1
 from .._tf.training import Variable
 from . import checkpoint_files as files
+from . import checkpoint_notes as notes
 from . import weights
 
 T = TypeVar("T")
 
-_BAD_WEIGHTS, _BAD_STATE, _SOUND = range(3)
+_BAD_WEIGHTS, _BLOWN_UP, _BAD_STATE, _SOUND = range(4)
 """The grades of a save. State is what is not trainable: statistics and optimizer slots."""
+
+_VERDICTS = {_BAD_WEIGHTS: kept.NOT_FINITE, _BLOWN_UP: kept.BLOWN_UP}
 
 _HELD_FOR_A_TAG = 2
 """The newest save may be of the very step that was then logged as bad."""
 
 _MOST_HOLDS = 3
+
+_SETTLED = 1.1
+"""Weights have settled if they grow by less than this factor between two saves."""
 
 
 class Saving(NamedTuple):
@@ -49,6 +55,8 @@ class Saving(NamedTuple):
     """Other files that belong with the checkpoint."""
     keep_in: str | None = None
     """Where to keep it, if not beside the checkpoint."""
+    aliases: Sequence[Hashable] = ()
+    """Other keys of its series, for a program that gives each checkpoint a new prefix."""
 
 
 class _Save(NamedTuple):
@@ -65,7 +73,7 @@ class _Trouble(NamedTuple):
     """Less than that for a trouble with variables, which has no tag."""
 
 
-_series: dict[str, _Series] = {}
+_series: dict[Hashable, _Series] = {}
 _once_finite: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
 """By saver: the ids of the variables that were finite at one of its saves."""
 
@@ -95,7 +103,7 @@ class Protection:
                 saving = describe()
                 if saving:
                     self._written = files.modified(saving.path) if saving.path else None
-                    self._series = _series.setdefault(_absolute(saving.series), _Series())
+                    self._series = _series_of(saving)
                 self._saving = saving
 
     def would_lose(self, path: str) -> bool:
@@ -120,9 +128,44 @@ class Protection:
         return result
 
 
-class _Series:
+def _series_of(saving: Saving) -> _Series:
+    keys = [paths.absolute(saving.series), *saving.aliases]
+    series = next((_series[key] for key in keys if key in _series), _Series(saving.series))
+    _series.update(dict.fromkeys(keys, series))
+    return series
+
+
+class _Growth:
+    """The size of the weights from save to save."""
+
     def __init__(self) -> None:
+        self._sound: list[float] = []
+        self._last = 0.0
+        self.has_blown_up = False
+
+    def judge(self, size: float) -> bool:
+        """Weights that leap and then settle, as they do to fit unscaled targets, are sound."""
+        has_settled = self.has_blown_up and size < min(_SETTLED * self._last, blowup.HUGE)
+        if has_settled and not ledger.streaks():
+            self._sound.clear()
+        self.has_blown_up = blowup.has_blown_up(size, self._sound)
+        return self.has_blown_up
+
+    def record(self, size: float) -> None:
+        self._last = size
+        if not self.has_blown_up:
+            self._sound.append(size)
+
+
+class _Series:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._grade = _SOUND
+        self._size: float | None = None
+        """That of the weights which are being saved; None if they could not be judged."""
+        self._growth = _Growth()
+        self._condemned: set[str] = set()
+        """The paths at which this process has put a verdict against a checkpoint."""
         self._masks = 0
         self.saves: list[_Save] | None = None
         """The newest that have finite weights, newest first; None before this process's first."""
@@ -135,7 +178,8 @@ class _Series:
         self._loss_began: float | None = None
 
     def before_save(self, saver: object, saving: Saving, run: weights.Run | None) -> None:
-        self._grade = _BAD_WEIGHTS  # a save that cannot be judged is never kept as a finite one
+        # A save that cannot be judged is never kept as a finite one.
+        self._grade, self._size = _BAD_WEIGHTS, None
         self._grade, culprit = self._judge(saver, saving, run)
         troubles = self._troubles(saving, culprit)
         self._holds = {t: held for t, held in self._holds.items() if t in troubles}
@@ -149,17 +193,11 @@ class _Series:
             self._holds[trouble] = self._to_hold(trouble, earlier, saving)
         self._keep(saving)
         # The variables, if they are among the causes, and otherwise the most telling tag.
-        cause = min((t for t in self._ranked() if t in new), key=lambda t: bool(t.tag))
-        if self._best is None:
-            is_bare = not cause.tag and None not in self._holds.values()
-            if is_bare and ledger.is_news(kept.DIRECTORY, saving.series):
-                ledger.say(f"{culprit}, with no finite checkpoint to keep.")
-        # A metric that comes and goes would otherwise be named at every save.
-        elif self._copies[self._best] != self._named and (
-            not cause.tag or ledger.is_news(kept.DIRECTORY, saving.series, cause.tag)
-        ):
-            self._named = self._copies[self._best]
-            ledger.say(f"{troubles[cause]}; kept the last finite checkpoint as {self._best}")
+        # Large weights alone may be healthy, so they have no description and are not announced.
+        causes = [trouble for trouble in self._ranked() if trouble in new and troubles[trouble]]
+        if causes:
+            cause = min(causes, key=lambda trouble: bool(trouble.tag))
+            self._announce(cause, troubles[cause])
 
     def after_save(self, path: str) -> None:
         saves = [save for save in self.saves or () if save.path != path]
@@ -168,6 +206,37 @@ class _Series:
         self.saves = saves[:_HELD_FOR_A_TAG]
         if self._best or self._grade == _SOUND:
             _newest[:] = [self._best if self._best and self._is_dying() else path]
+        if self._size is not None:
+            if self._grade > _BAD_WEIGHTS:
+                self._growth.record(self._size)
+            self._put_verdict(path, self._grade)
+
+    def _announce(self, cause: _Trouble, description: str) -> None:
+        if self._best is None:
+            is_bare = not cause.tag and None not in self._holds.values()
+            if is_bare and ledger.is_news(kept.DIRECTORY, self._name):
+                ledger.say(f"{description}, with no finite checkpoint to keep.")
+            return
+        best = self._copies[self._best]
+        # A metric that comes and goes would otherwise be named at every save.
+        if self._named == best or (
+            cause.tag and not ledger.is_news(kept.DIRECTORY, self._name, cause.tag)
+        ):
+            return
+        self._named = best
+        if best.grade == _BLOWN_UP:
+            which = "the last finite checkpoint, whose weights have already blown up,"
+        elif self._growth.has_blown_up:
+            which = "the last checkpoint from before the blow-up"
+        else:
+            which = "the last finite checkpoint"
+        ledger.say(f"{description}; kept {which} as {self._best}")
+
+    def _put_verdict(self, path: str, grade: int) -> None:
+        """A sound checkpoint needs one only where it takes the place of an unsound one."""
+        if grade in _VERDICTS or path in self._condemned:
+            notes.put_verdict(path, _VERDICTS.get(grade, kept.SOUND))
+            (self._condemned.add if grade in _VERDICTS else self._condemned.discard)(path)
 
     def _is_dying(self) -> bool:
         return any(not t.tag or roles.of(t.tag) == roles.LOSS for t in self._holds)
@@ -175,7 +244,7 @@ class _Series:
     def _judge(self, saver: object, saving: Saving, run: weights.Run | None) -> tuple[int, str]:
         """The save's grade, and what is wrong with it."""
         once_finite = _once_finite.setdefault(saver, set())
-        found = weights.spoiled(saving.variables, saving.session, run)
+        found, self._size = weights.inspect(saving.variables, saving.session, run)
         once_finite |= {*map(id, saving.variables)} - {id(each.variable) for each in found}
         # A mask has held -Inf from the start, as a best score so far may have held +Inf.
         bad = [
@@ -186,6 +255,8 @@ class _Series:
         self._masks = len(found) - len(bad)
         if any(variable.trainable for variable in bad):
             return _BAD_WEIGHTS, "saving weights that are not finite"
+        if self._growth.judge(self._size):
+            return _BLOWN_UP, ""
         if bad:
             return _BAD_STATE, f"saving '{bad[0].name}', which is not finite"
         return _SOUND, ""
@@ -205,22 +276,30 @@ class _Series:
     def _earlier_saves(self, saving: Saving) -> list[_Save]:
         if self.saves is not None:
             return [save for save in self.saves if files.modified(save.path)]
-        paths = (path.rstrip("/") for path in dict.fromkeys(saving.on_disk()))
-        sound = (path for path in paths if files.is_sound(path, self._masks))
+        listed = (path.rstrip("/") for path in dict.fromkeys(saving.on_disk()))
+        sound = (path for path in listed if files.is_sound(path, self._masks))
         newest = itertools.islice(sound, _HELD_FOR_A_TAG)
-        return [_Save(path, _SOUND, files.modified(path) or 0) for path in newest]
+        grades = {path: _BLOWN_UP if notes.has_blown_up(path) else _SOUND for path in newest}
+        return [_Save(path, grade, files.modified(path) or 0) for path, grade in grades.items()]
 
     def _to_hold(self, trouble: _Trouble, saves: list[_Save], saving: Saving) -> list[_Save] | None:
         if not trouble.tag:
-            return [save for save in saves if save.grade > trouble.grade][:1]
-        if self.saves is None:
-            # A job that is resumed dead must not put its last saves in place of the good ones.
-            if saves and tf.io.gfile.exists(_directory(saves[0].path, saving)):
+            if saves and saves[0].grade == _BLOWN_UP and self._resumes_dead(saves, saving):
                 return None
+            return [save for save in saves if save.grade > trouble.grade][:1]
+        if self._resumes_dead(saves, saving):
+            return None
+        if self.saves is None:
             return [save for save in saves if save.time < trouble.began]
         held = {each[0] for each in self._holds.values() if each}
         is_full = len(held) >= _MOST_HOLDS and roles.of(trouble.tag) != roles.LOSS
         return [] if is_full else saves
+
+    def _resumes_dead(self, saves: list[_Save], saving: Saving) -> bool:
+        """A job that is resumed dead must not put its last saves in place of the good ones."""
+        if self.saves is not None or not saves:
+            return False
+        return notes.holds_checkpoints(_directory(saves[0].path, saving))
 
     def _ranked(self) -> list[_Trouble]:
         """The trouble that dates the run's end comes first.
@@ -233,7 +312,7 @@ class _Series:
         def rank(trouble: _Trouble) -> tuple[int, float]:
             if not trouble.tag:
                 return 1, -trouble.grade
-            if trouble.run and _home(trouble.run) != _home(latest.run):
+            if trouble.run and paths.home(trouble.run) != paths.home(latest.run):
                 return 3, trouble.began
             logged = ledger.run_named(trouble.run).finite if trouble.run else ()
             has_loss = any(roles.of(tag) == roles.LOSS for tag in list(logged))
@@ -258,51 +337,22 @@ class _Series:
         for target, save in fresh.items():
             files.copy([save.path, *saving.extras], os.path.dirname(target))
             self._copies[target] = save
+            self._put_verdict(target, save.grade)
         if not wanted or defers:
             return
         for target in self._copies.keys() - wanted.keys() if fresh else ():
             files.remove(target)
             del self._copies[target]
-        self._best = next(iter(wanted))
+        best_first = sorted(wanted, key=lambda target: wanted[target].grade == _BLOWN_UP)
+        self._best = best_first[0]
         _newest[:] = [self._best]
         directory = os.path.dirname(self._best)
-        files.list_in(directory, [os.path.basename(target) for target in wanted][::-1])
-        _note(directory, {trouble.run for trouble, held in self._holds.items() if held})
+        files.list_in(directory, [os.path.basename(target) for target in best_first][::-1])
+        notes.point_to(directory, {trouble.run for trouble, held in self._holds.items() if held})
 
 
 def _directory(path: str, saving: Saving) -> str:
     return saving.keep_in or os.path.join(os.path.dirname(path), kept.DIRECTORY)
-
-
-def _home(run: str) -> str:
-    """Keras logs one fit as two runs."""
-    return re.sub(r"[/\\](train|validation)$", "", run)
-
-
-def _absolute(path: str) -> str:
-    return path if "://" in path else os.path.abspath(path)
-
-
-def _note(directory: str, runs: Iterable[str]) -> None:
-    """Tells the report where to look, as checkpoints are often far from the logs."""
-    directory = _absolute(directory)
-    for run in map(_absolute, filter(None, runs)):
-        if os.path.dirname(directory) == run or not tf.io.gfile.isdir(run):
-            continue
-        # A relative path still holds when a whole project is moved.
-        is_near = "://" not in run + directory and run[:2] == directory[:2]
-        line = (
-            os.path.relpath(os.path.realpath(directory), os.path.realpath(run))
-            if is_near
-            else directory
-        )
-        path, lines = os.path.join(run, kept.NOTE), []
-        if tf.io.gfile.exists(path):
-            with tf.io.gfile.GFile(path) as file:
-                lines = file.read().splitlines()
-        if line not in lines:
-            with tf.io.gfile.GFile(path, "w") as file:
-                file.write("\n".join([*lines, line, ""]))
 
 
 def _guard() -> guard:

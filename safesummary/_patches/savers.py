@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import weakref
 from typing import Any, Callable, Mapping, TypeVar
 
 import numpy as np
@@ -35,10 +37,16 @@ def saver_save(
 
         def on_disk() -> list[str]:
             listed = checkpoint_files.listed_in(directory)
-            return [*(each for each in listed if os.path.basename(each).startswith(name)), path]
+            own = (each for each in listed if _masked(os.path.basename(each)).startswith(pattern))
+            return [*own, *self.last_checkpoints[::-1], path]
 
-        session = sess if hasattr(sess, "graph") else None
-        return Saving(path, training.saver_variables(self, session), on_disk, session)
+        # A program may put the epoch or the loss into the path. A Saver deletes its older
+        # checkpoints whatever their names, so all that it saves in one Session are one series.
+        session, pattern = sess if hasattr(sess, "graph") else None, _masked(name)
+        owner = None if session is None else weakref.ref(session)
+        aliases = [(owner, weakref.ref(self)), *([(owner, directory, pattern)] if owner else [])]
+        variables = training.saver_variables(self, session)
+        return Saving(path, variables, on_disk, session, aliases=aliases)
 
     protection = Protection(self, describe)
     if global_step is None or tf.executing_eagerly() or sess is None:
@@ -46,6 +54,11 @@ def saver_save(
     else:
         sess = _Checking(sess, protection)
     return protection.record(stock(self, sess, save_path, global_step, *args, **kwargs))
+
+
+def _masked(name: str) -> str:
+    """`name` without the numbers that change from one checkpoint to the next."""
+    return re.sub(r"\d+(\.\d+)?|(?<![a-z])(nan|inf)(?![a-z])", "#", name)
 
 
 class _Checking(wrapt.ObjectProxy):

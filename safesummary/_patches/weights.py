@@ -1,4 +1,4 @@
-"""Finds the variables that hold NaN or Inf, on their own devices. Only scalars reach the host."""
+"""Finds the variables that hold NaN or Inf, and the weights' size, on their own devices."""
 
 from __future__ import annotations
 
@@ -26,34 +26,53 @@ class Spoiled(NamedTuple):
     posinf: bool
 
 
-def spoiled(
+class Inspection(NamedTuple):
+    spoiled: list[Spoiled]
+    size: float
+    """The largest trainable weight's magnitude. Small ones of a shape count by their mean."""
+
+
+def inspect(
     variables: Sequence[Variable], session: v1.Session | None, run: Run | None
-) -> list[Spoiled]:
-    """A sum is finite only if all its terms are, so sound variables are read once, in one run."""
+) -> Inspection:
+    """A sum is finite only if all its terms are, so sound variables are judged in one run."""
     groups: dict[Hashable, list[Variable]] = collections.defaultdict(list)
     for variable in variables:
         size = variable.shape.num_elements()
         is_small = size is not None and size <= _MOST_ADDED
-        kind = (variable.device, variable.dtype.base_dtype, *variable.shape) if is_small else None
-        groups[repr(kind) if kind else id(variable)].append(variable)
-    totals = _evaluate(_total, list(groups.values()), session, run)
+        kind = (variable.device, variable.trainable, variable.dtype.base_dtype, variable.shape)
+        groups[repr(kind) if is_small else id(variable)].append(variable)
+    results = _evaluate(_total_and_range, list(groups.values()), session, run)
+    figures = [
+        np.abs(np.array(each.reshape(-1).tolist(), np.complex128)) / len(group)
+        for group, each in zip(groups.values(), results)
+    ]
     suspects = [
         [variable]
-        for group, total in zip(groups.values(), totals)
-        if not np.isfinite(np.complex128(total.item()))
+        for group, each in zip(groups.values(), figures)
+        if not np.isfinite(each[0])
         for variable in group
     ]
     found = zip(suspects, _evaluate(_kinds, suspects, session))
-    return [Spoiled(group[0], *map(bool, kinds[:2])) for group, kinds in found if kinds.any()]
+    return Inspection(
+        [Spoiled(group[0], *map(bool, kinds[:2])) for group, kinds in found if kinds.any()],
+        float(max((x for each in figures for x in each[1:] if np.isfinite(x)), default=0)),
+    )
 
 
-def _total(values: list[Tensor]) -> Tensor:
-    return tf.reduce_sum(tf.add_n(values) if len(values) > 1 else values[0])
+def _total_and_range(group: list[Variable]) -> Tensor:
+    """The range is only that of real, trainable weights."""
+    values = list(map(training.read, group))
+    added = tf.add_n(values) if len(values) > 1 else values[0]
+    total = tf.reduce_sum(added)
+    if not group[0].trainable or added.dtype.is_complex or added.shape.num_elements() == 0:
+        return total
+    return tf.stack([total, tf.reduce_min(added), tf.reduce_max(added)])
 
 
-def _kinds(values: list[Tensor]) -> Tensor:
+def _kinds(group: list[Variable]) -> Tensor:
     """Whether there is a NaN, a +Inf, and any Inf."""
-    (x,) = values
+    x = training.read(group[0])
     x = tf.stack([tf.math.real(x), tf.math.imag(x)]) if x.dtype.is_complex else x
     x = tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x  # not every version can test it
     kinds = tf.math.is_nan(x), x > x.dtype.max, tf.math.is_inf(x)
@@ -61,14 +80,14 @@ def _kinds(values: list[Tensor]) -> Tensor:
 
 
 def _evaluate(
-    measure: Callable[[list[Tensor]], Tensor],
+    measure: Callable[[list[Variable]], Tensor],
     groups: list[list[Variable]],
     session: v1.Session | None,
     run: Run | None = None,
 ) -> list[np.ndarray]:
     def build(group: list[Variable]) -> Tensor:
         with tf.device(group[0].device):
-            return measure([training.read(variable) for variable in group])
+            return measure(group)
 
     if not groups:
         return []

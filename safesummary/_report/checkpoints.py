@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from typing import Iterator, NamedTuple
 
-from .._core import kept
+from .._core import kept, paths
 from . import disk, names
 from .reading import Log
 from .results import Onset
 
-_PART_OF_A_RUN = re.compile(r"train(ing)?|val(id(ation)?)?|test|eval.*")
 _KERAS_FILES = (".keras", ".h5", ".hdf5")
 _MOST_DIRECTORIES = 100
 """A directory with more than this many in it, such as /tmp, is not one project's."""
@@ -28,19 +28,39 @@ class _Checkpoint(NamedTuple):
 
     @property
     def is_kept(self) -> bool:
-        return os.path.dirname(self.path).endswith(kept.DIRECTORY)
+        return kept.is_kept(self.path)
 
 
-def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: float) -> str | None:
-    """The newest sound one in the nearest place that has any, or else the oldest undated one."""
+def find(
+    directory: str,
+    log: Log,
+    onset: Onset,
+    clean_time: float,
+    bad_time: float,
+    variables: str = kept.SOUND,
+) -> str | None:
+    """The newest early one in the nearest place that has any, or else the oldest undated one.
+
+    It must have this verdict on its `variables`. One that the keeper has not judged is sound.
+    """
     assert onset.last_clean_step is not None
     last = names.number(onset.last_clean_step, onset.clock)
 
+    read_verdicts = functools.lru_cache(maxsize=None)(_verdicts)
+
+    def verdict_on(found: _Checkpoint) -> str:
+        file, path = kept.verdict_place(found.path)
+        verdict = read_verdicts(file).get(path)
+        if verdict and (log.is_a_copy or verdict.is_about(found.time)):
+            return verdict.variables
+        return kept.SOUND
+
     def is_possible(found: _Checkpoint) -> bool:
         # An earlier time is another run's. A file system may round times down to 2 seconds.
-        return found.time >= log.began - 2 and (found.number is None or found.number <= last)
+        is_this_runs = found.time >= log.began - 2
+        return is_this_runs and (found.number or 0) <= last and verdict_on(found) == variables
 
-    def is_sound(found: _Checkpoint) -> bool:
+    def is_early(found: _Checkpoint) -> bool:
         if found.by_saver and (log.checkpoints or log.is_a_copy):
             return True
         if found.is_kept or found.number == last:
@@ -50,16 +70,23 @@ def find(directory: str, log: Log, onset: Onset, clean_time: float, bad_time: fl
 
     def is_undated(found: _Checkpoint) -> bool:
         """A kept copy whose time may be that of the copying, and so cannot speak against it."""
-        lost_time = log.is_a_copy or not disk.is_local(found.path)
+        lost_time = log.is_a_copy or not paths.is_local(found.path)
         return found.is_kept and (lost_time or found.by_saver or found.number == last)
 
     for place in _places(directory, log):
         possible = [found for path in place for found in _saved_in(path) if is_possible(found)]
-        sound = max(filter(is_sound, possible), key=_age, default=None)
-        best = sound or min(filter(is_undated, possible), key=_age, default=None)
+        early = max(filter(is_early, possible), key=_age, default=None)
+        best = early or min(filter(is_undated, possible), key=_age, default=None)
         if best:
             return best.path
     return None
+
+
+def _verdicts(file: str) -> dict[str, kept.Verdict]:
+    try:
+        return kept.parse_verdicts(disk.read_text(file))
+    except OSError:  # there is none unless the keeper has seen a save go wrong
+        return {}
 
 
 def _age(found: _Checkpoint) -> tuple[int, float, bool]:
@@ -68,21 +95,18 @@ def _age(found: _Checkpoint) -> tuple[int, float, bool]:
 
 def _places(directory: str, log: Log) -> Iterator[list[str]]:
     """Groups of directories, from the most to the least certain to be this run's."""
-    home = os.path.abspath(directory) if disk.is_local(directory) else directory.rstrip("/")
+    home = paths.absolute(directory)
     noted = [os.path.dirname(path) for path in log.checkpoints]
     with contextlib.suppress(OSError):
         lines = disk.read_text(os.path.join(home, kept.NOTE)).splitlines()
-        noted += [
-            disk.resolved(line if "://" in line else os.path.join(home, line)) for line in lines
-        ]
+        joined = (os.path.join(home, line) if paths.is_local(line) else line for line in lines)
+        noted += map(disk.resolved, joined)
     # A log may come from anywhere, so it cannot send us to a host that the user did not name.
-    host = "" if disk.is_local(home) else "/".join(home.split("/")[:3]) + "/"
-    noted = [
-        p for p in noted if (disk.is_local(p) and os.path.isabs(p)) or (host and p.startswith(host))
-    ]
+    host = () if paths.is_local(home) else ("/".join(home.split("/")[:3]) + "/",)
+    noted = [p for p in noted if (os.path.isabs(p) if paths.is_local(p) else p.startswith(host))]
     yield [home, *_without_logs(home), *dict.fromkeys(noted)]
 
-    if _PART_OF_A_RUN.fullmatch(os.path.basename(home)):
+    if paths.is_part_of_a_run(home):
         home = os.path.dirname(home)
         yield [home, *_without_logs(home)]
     parent = os.path.dirname(home)
@@ -106,7 +130,7 @@ def _directories(directory: str) -> list[str]:
 
 def _holds_logs(directory: str) -> bool:
     return any(
-        entry.is_event_file or (_PART_OF_A_RUN.fullmatch(entry.name) and _holds_logs(entry.path))
+        entry.is_event_file or (paths.is_part_of_a_run(entry.path) and _holds_logs(entry.path))
         for entry in _entries(directory)
     )
 
