@@ -15,17 +15,19 @@ def cases(number):
         f"{number} histograms of 1K": ("histogram", [1 << 10] * number, None),
         f"{len(small_model)} histograms of 10 to 64K": ("histogram", small_model, None),
         "1 histogram of 1M": ("histogram", [1 << 20], None),
+        "1 scalar": ("scalar", [None], None),
         f"{number} scalars": ("scalar", [None] * number, None),
         f"{number} histograms under record_if, on": ("histogram", [1 << 10] * number, True),
         f"{number} histograms under record_if, off": ("histogram", [1 << 10] * number, False),
+        "1 histogram under record_if, off": ("histogram", [1 << 10], False),
     }
 
 
-def count_case(count, summary, logdir, kind, sizes, recorded):
+def count_case(count, summary, logdir, kind, sizes, recorded, jit=False):
     tensors = [tf.Variable(np.random.rand(*[size] * bool(size)), dtype="float32") for size in sizes]
     step, on = tf.Variable(0, dtype=tf.int64), tf.Variable(bool(recorded))
 
-    @tf.function(autograph=False)
+    @tf.function(autograph=False, jit_compile=jit)
     def log():
         with summary.record_if(True if recorded is None else on.read_value()):
             for index, tensor in enumerate(tensors):
@@ -47,3 +49,5 @@ def measure(logdir, quick):
         for contender, summary in (("safesummary", safesummary), ("stock", tf.summary)):
             counts = count_case(count, summary, logdir, *case)
             yield {"case": name, "contender": contender, **counts._asdict()}
+        counts = count_case(count, safesummary, logdir, *case, jit=True)
+        yield {"case": name, "contender": "safesummary, XLA", **counts._asdict()}

@@ -100,6 +100,7 @@ def said(capfd):
     lines = []
 
     def read():
+        _ledger.collect()
         lines.extend(x for x in capfd.readouterr().err.splitlines() if "safesummary:" in x)
         return list(lines)
 

@@ -13,6 +13,7 @@ DTYPES = [np.float32] * 4 + [np.float16, np.float64, np.int32, np.int64, np.uint
 DTYPES += [] if IS_V1 else [tf.bfloat16.as_numpy_dtype]
 WIDTHS = [0, 1, 3, 40, 700, 700, 1 << 13, 9001, 70_000]
 BLOCKS = ["if", "loop", "function", "writer", "record_if", "record_if callable"]
+OUTSIDE_XLA = ["dataset loop", "loop condition"]
 BATCHES = (4, 4, 3, 4)
 
 
@@ -79,6 +80,11 @@ def generate(seed, blocks=BLOCKS, kinds=("histogram", "histogram", "scalar")):
     return statements, calls
 
 
+def for_each(dataset, action):
+    for element in dataset:
+        action(element)
+
+
 def execute(statements, log, writers, step, flags, tensors, traced):
     """Runs the statements, with `log(summary, tensor, step)` for each summary."""
 
@@ -96,6 +102,11 @@ def execute(statements, log, writers, step, flags, tensors, traced):
             return tf.cond(flag, lambda: run(block.body, step), lambda: step)
         if block.kind == "loop":
             return tf.while_loop(lambda i: i < step + 2, lambda i: [run(block.body, i) + 1], [step])
+        if block.kind == "loop condition":
+            return tf.while_loop(lambda i: run(block.body, i) < step + 1, lambda i: [i + 1], [step])
+        if block.kind == "dataset loop":
+            loop = tf.autograph.to_graph(for_each, recursive=False) if traced else for_each
+            return loop(tf.data.Dataset.range(2), lambda i: run(block.body, step + i))
         if block.kind == "function" and traced:
             return tf.function(lambda step: run(block.body, step), autograph=False)(step)
         if block.kind == "writer":

@@ -92,7 +92,7 @@ def test_in_a_graph_the_reduction_is_inside_the_recording_branch(log):
 
     with safesummary.create_file_writer(log.path).as_default():
         graph = body.get_concrete_function(tf.zeros([9]), tf.constant(False)).graph
-    assert [op.type for op in graph.inputs[0].consumers()] == ["StatelessIf"]
+    assert [op.type for op in graph.inputs[0].consumers()] == ["If"]
 
 
 @pytest.mark.parametrize("mode", TF2_MODES)

@@ -1,5 +1,6 @@
 """Whole random programs against stock. `PROGRAMS=20` runs twenty times as many."""
 
+import concurrent.futures
 import functools
 import re
 
@@ -77,11 +78,23 @@ def run(mode, program, api, log, directory):
     ],
 )
 def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, seed, tmp_path):
-    program = generated.generate(seed)
-    ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), tmp_path / "ours")
-    stock = run(
-        "eager", program, tf.summary, functools.partial(write_by_the_manual, {}), tmp_path / "stock"
-    )
+    compare_with_stock(mode, seed, tmp_path)
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("_, seed", generated.seeds("two runs", 2))
+def test_two_programs_that_run_at_once_each_write_their_own_records(_, seed, tmp_path):
+    modes = ["xla", ["xla", "function", "eager"][seed % 3]]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(compare_with_stock, modes, [seed, seed + 500], [tmp_path / x for x in "ab"]))
+
+
+def compare_with_stock(mode, seed, directory):
+    blocks = generated.BLOCKS + ([] if mode == "xla" else generated.OUTSIDE_XLA)
+    program = generated.generate(seed, blocks)
+    ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), directory / "ours")
+    by_the_manual = functools.partial(write_by_the_manual, {})
+    stock = run("eager", program, tf.summary, by_the_manual, directory / "stock")
     for found, expected in zip(ours, stock):
         assert [(s, v.tag) for s, v in found] == [(s, v.tag) for s, v in expected]
         assert found == expected

@@ -74,9 +74,27 @@ def test_a_gpu_writes_what_stock_writes_on_the_cpu(mode, log, stock_log):
 def test_a_function_of_many_summaries_takes_a_few_ops_and_waits(name, count, log):
     _, sizes, recorded = case = gpu_counts.cases(16)[name]
     found = gpu_counts.count_case(count, safesummary, log.path, *case)
-    assert found.ops <= 3 and found.waits <= (1 if recorded is None else 2)
+    assert found.ops <= 3 and found.waits <= (1 if recorded is None else 2)  # as stock
     assert found.downloaded_bytes <= 300 * len(sizes) + 10 and found.uploaded_bytes <= 8
     assert len(log.steps("tensor/0")) == (0 if recorded is False else 3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", gpu_counts.cases(4))
+def test_a_compiled_step_neither_waits_nor_copies(name, count, log):
+    case = gpu_counts.cases(4)[name]
+    found = gpu_counts.count_case(count, safesummary, log.path, *case, jit=True)
+    assert found[:5] == (1, 0, 0, 0, 0) and found.writer_waits
+    assert len(log.steps("tensor/0")) == (0 if case[2] is False else 3)
+
+
+@pytest.mark.gpu
+def test_with_stop_after_it_waits_for_the_step_before(count, log):
+    safesummary.configure(stop_after=3)
+    step = tf.function(lambda: safesummary.scalar("s", 1.0, 0), jit_compile=True)
+    with safesummary.create_file_writer(log.path).as_default():
+        step()
+        assert count(lambda: (step(), step())).waits
 
 
 @pytest.mark.gpu

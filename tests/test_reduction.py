@@ -10,13 +10,17 @@ from support import INF, NAN, TF2_MODES, finite_part, kinds_in, record, temporar
 
 import safesummary
 from safesummary import _tf
-from safesummary._measure import kernels, rows
+from safesummary._measure import kernels, rows, segments
 from safesummary._measure import reduce as _reduce
 
 pytestmark = pytest.mark.tf2
 
 SMALL, LARGE = _reduce.CPU_BLOCKS[0], _reduce.CPU_BLOCKS[-1]
 BUCKETS = st.sampled_from([None, None, 1, 2, 3, 7, 30, 255])
+
+
+def packed(values, buckets):
+    return _reduce.binned(values, buckets).numpy()
 
 
 def check_against_stock(mode, array, buckets):
@@ -58,8 +62,8 @@ def test_one_bad_value_anywhere_in_a_large_tensor_leaves_the_buckets_alone(dtype
     clean = (np.arange(LARGE + 1001) % 256 / 255).astype(dtype)
     for position in (0, 17, 1000, 1001, LARGE // 2, LARGE, len(clean)):
         for bad in (NAN, INF, -INF):
-            found = _reduce.binned(tf.constant(np.insert(clean, position, bad)), 15)
-            np.testing.assert_equal(found[:-3], _reduce.binned(tf.constant(clean), 15)[:-3])
+            found = packed(tf.constant(np.insert(clean, position, bad)), 15)
+            np.testing.assert_equal(found[:-3], packed(tf.constant(clean), 15)[:-3])
     check_against_stock("eager", clean, 15)
 
 
@@ -69,16 +73,16 @@ def test_numpy_and_the_device_agree(array, buckets, scale):
     with np.errstate(all="ignore"):
         values = tf.constant((array * scale).astype(array.dtype) if scale != 1 else array)
     (on_device,) = _tf.call(_reduce._whole, values, buckets, False, False)
-    np.testing.assert_equal(_reduce.binned(values, buckets), on_device.numpy())
+    np.testing.assert_equal(packed(values, buckets), on_device.numpy())
 
 
 NARROW = [np.float16, tf.bfloat16.as_numpy_dtype, np.float32, np.float32, np.uint8, np.int16]
 
 
-@pytest.mark.parametrize("buckets", [1, 7, 30])
-def test_the_kernel_for_a_gpu_gives_the_same_counts_for_tensors_together(buckets):
-    shapes = [(0,), (1,), (3, 50), (rows.WIDTH,), (2 * rows.WIDTH + 1,)]
-    together = tf.function(lambda *group: rows.binned(group, buckets), jit_compile=True)
+@pytest.mark.parametrize("kernel, buckets", [(rows, 1), (rows, 7), (rows, 30), (segments, 30)])
+def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
+    shapes = [(0,), (1,), (3, 50), (kernel.WIDTH,), (2 * kernel.WIDTH + 1,)]
+    together = tf.function(lambda *group: kernel.binned(group, buckets), jit_compile=True)
 
     @settings(max_examples=60)
     @given(
@@ -88,19 +92,17 @@ def test_the_kernel_for_a_gpu_gives_the_same_counts_for_tensors_together(buckets
     def check(arrays, scale):
         with np.errstate(all="ignore"):
             group = [tf.constant(array.astype(np.float32) * np.float32(scale)) for array in arrays]
-        np.testing.assert_equal(
-            together(*group).numpy(), [_reduce.binned(x, buckets) for x in group]
-        )
+        np.testing.assert_equal(together(*group).numpy(), [packed(x, buckets) for x in group])
 
     check()
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_and_for_whole_numbers_that_rounding_puts_on_either_side_of_an_edge(count):
-    together = tf.function(lambda x: rows.binned([x] * count, 30), jit_compile=True)
+@pytest.mark.parametrize("kernel, count", [(rows, 1), (rows, 2), (segments, 1), (segments, 2)])
+def test_and_for_whole_numbers_that_rounding_puts_on_either_side_of_an_edge(kernel, count):
+    together = tf.function(lambda x: kernel.binned([x] * count, 30), jit_compile=True)
     for high in range(1, 400):
         values = tf.constant(np.arange(400, dtype=np.float32) % (high + 1))
-        np.testing.assert_equal(together(values)[0].numpy(), _reduce.binned(values, 30))
+        np.testing.assert_equal(together(values)[0].numpy(), packed(values, 30))
 
 
 @pytest.mark.parametrize("dtype", [*NARROW[:3], np.bool_, np.float64, np.int64])
@@ -108,7 +110,7 @@ def test_and_for_one_tensor_of_unknown_size(dtype):
     for size in (0, 5, rows.WIDTH):
         array = np.random.RandomState(0).randint(0, 61, size).astype(dtype)
         (found,) = _tf.call(_reduce._filled_for_gpu, tf.constant(array), 30)
-        np.testing.assert_equal(found.numpy(), _reduce.binned(tf.constant(array), 30))
+        np.testing.assert_equal(found.numpy(), packed(tf.constant(array), 30))
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

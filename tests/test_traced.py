@@ -1,7 +1,9 @@
 """Summaries in a `tf.function`: their writer, order and time, and what they leave alone."""
 
+import gc
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -65,21 +67,24 @@ def test_a_flush_in_a_function_writes_what_a_compiled_step_logged(log):
 
 @pytest.mark.parametrize("mode", ["eager", *GRAPHS])
 @pytest.mark.parametrize("max_queue", [0, 4])
-def test_max_queue_counts_records_and_not_calls(mode, max_queue, tmp_path, monkeypatch):
+def test_max_queue_counts_records_and_not_calls(mode, max_queue, tmp_path):
     def body(step):
         with safesummary.record_if(step % 2 == 0):
             safesummary.scalar("s", 1.0, step)
 
-    monkeypatch.setattr("safesummary._live.flusher._Timer._flush_what_is_due", lambda _: None)
     logdir, function, flushed_at = f"ram://{tmp_path.name}", in_mode(mode, body), []
-    safesummary.create_file_writer(logdir, max_queue).set_as_default()
+    writer = safesummary.create_file_writer(logdir, max_queue)
+    writer.set_as_default()
     (path,) = tf.io.gfile.glob(logdir + "/events*")
     for step in range(22):
         size = tf.io.gfile.stat(path).length
         function(at(step))
+        if max_queue or mode == "xla":
+            safesummary.status()
+            while writer._safesummary_sink.is_full() or writer._safesummary_sink.disk._began:
+                time.sleep(0.01)
         flushed_at += [step] * (tf.io.gfile.stat(path).length > size)
-    late = mode == "xla"  # by one call
-    assert flushed_at == list(range(2 * max_queue + late, 22, 2 * max_queue + 2))
+    assert flushed_at == list(range(2 * max_queue, 22, 2 * max_queue + 2))
 
 
 @pytest.mark.parametrize("mode", GRAPHS)
@@ -285,3 +290,89 @@ def test_a_concrete_function_that_logs_takes_flat_arguments(mode, log):
         concrete = function.get_concrete_function(dict.fromkeys("ab", tf.TensorSpec([])))
         concrete(tf.constant(1.0), tf.constant(2.0))
     assert log["s"] == {0: 3}
+
+
+def test_a_summary_in_the_condition_of_a_loop_is_logged_in_order(log):
+    def body():
+        def more(step):
+            safesummary.scalar("s", 1.0, 2 * step)
+            return step < 2
+
+        def advance(step):
+            safesummary.scalar("s", 1.0, 2 * step + 1)
+            return [step + 1]
+
+        tf.while_loop(more, advance, [at(0)])
+
+    record(log, "function", body)
+    assert log.steps("while/s") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize("nested", [False, True])
+def test_under_xla_it_is_skipped_with_a_warning(nested, log, said):
+    def more(step):
+        safesummary.scalar("s", 1.0, step)
+        return step < 2
+
+    def body():
+        condition = tf.function(more) if nested else more
+        return tf.while_loop(condition, lambda step: [step + 1], [at(0)])[0]
+
+    assert record(log, "xla", body) == 2 and not log.tags()
+    assert said()[0].endswith(
+        "XLA lets the condition of a loop have no effect: log in the loop's body; skipped it."
+    )
+
+
+def test_a_loop_over_a_dataset_keeps_its_place_and_is_flushed(log):
+    writer = safesummary.create_file_writer(log.path, 1000, 10**6)
+
+    @tf.function
+    def epoch(dataset):
+        with writer.as_default():
+            safesummary.scalar("s", 0.0, 0)
+            for step in dataset:
+                safesummary.scalar("s", 1.0, step)
+            safesummary.scalar("s", 2.0, 4)
+
+    epoch(tf.data.Dataset.range(1, 4))
+    assert log.steps("s") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_dataset_logs_after_its_python_objects_are_gone(mode, log):
+    def part():
+        note = in_mode(mode, lambda step: (safesummary.scalar("s", 1.0, step), step)[1])
+        return tf.data.Dataset.range(2).map(lambda step: note(step))
+
+    with safesummary.create_file_writer(log.path).as_default():
+        dataset = tf.data.Dataset.from_tensor_slices([part(), part()]).flat_map(lambda x: x)
+        gc.collect(), safesummary.status()
+        assert len(list(dataset)) == 4
+    assert log.steps("s") == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("mode", GRAPHS)
+def test_a_dropped_function_delivers_its_last_call_and_then_frees_its_sink(mode, log):
+    writer = safesummary.create_file_writer(log.path)
+    sink = weakref.ref(writer._safesummary_sink)
+    with writer.as_default():
+        in_mode(mode, lambda: safesummary.scalar("s", 1.0, 0))()
+        gc.collect()
+    del writer
+    deadline = time.monotonic() + 60
+    while sink() and time.monotonic() < deadline:  # its thread ends when it has been idle
+        time.sleep(0.2), gc.collect()
+    assert log.steps("s") == [0] and sink() is None
+
+
+def test_what_is_logged_between_the_compiled_parts_of_one_call_keeps_its_place(log):
+    compiled = in_mode("xla", lambda step: safesummary.scalar("s", 1.0, step))
+
+    def body():
+        for step in range(0, 6, 2):
+            compiled(at(step)), safesummary.scalar("s", 1.0, step + 1)
+
+    record(log, "function", body)
+    assert log.steps("s") == list(range(6))

@@ -7,6 +7,7 @@ import os
 import pathlib
 import resource
 import shutil
+import signal
 import threading
 import time
 
@@ -17,8 +18,7 @@ from support import IS_V1, NAN, Log, in_mode, python, succeeded, v1
 
 import safesummary
 import safesummary.v1
-from safesummary._live import event_file as _event_file
-from safesummary._live import relay
+from safesummary._live import relay, sink
 from safesummary._tf import summaries
 
 pytestmark = pytest.mark.lenient
@@ -161,7 +161,7 @@ def test_a_deleted_directory_is_made_again(mode, log, said):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_backlog_is_bounded_and_what_leaves_it_is_counted(mode, tmp_path, monkeypatch):
-    monkeypatch.setattr(_event_file, "BACKLOG_BYTES", 2000)
+    monkeypatch.setattr(sink, "BACKLOG_BYTES", 2000)
     blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
     blocker.touch()
     trainer = Trainer(mode, log.path)
@@ -387,33 +387,54 @@ def during_the_next_write(monkeypatch, action):
 
 
 @pytest.mark.tf2
-def test_a_signal_handler_may_log_in_the_middle_of_a_flush(log, monkeypatch):
-    with safesummary.create_file_writer(log.path, 0).as_default():
-        during_the_next_write(monkeypatch, lambda: safesummary.scalar("s", 1.0, 1))
+def test_a_signal_handler_may_log_and_flush_in_the_middle_of_a_flush(log, monkeypatch):
+    writer, entered = safesummary.create_file_writer(log.path, 0), threading.Event()
+
+    def handler(*_):
+        entered.set()
+        safesummary.scalar("s", 1.0, 1), writer.flush()
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    with writer.as_default():
+        interrupt = lambda: (os.kill(os.getpid(), signal.SIGUSR1), entered.wait(60))  # noqa: E731
+        during_the_next_write(monkeypatch, interrupt)
         safesummary.scalar("s", 1.0, 0)
-    assert log.steps("s") == [0, 1]
+        assert log.steps("s") == [0, 1]
+    signal.signal(signal.SIGUSR1, before)
 
 
 @pytest.mark.tf2
-def test_a_slow_disk_holds_up_no_other_thread(log, stock_log, monkeypatch):
+@pytest.mark.parametrize("mode", ["eager", "function", "xla"])
+def test_a_stalled_disk_holds_up_only_its_own_writer(mode, log, stock_log, monkeypatch):
     slow, other = (safesummary.create_file_writer(each.path, 0) for each in (log, stock_log))
-    finished = []
+    body, seen = in_mode(mode, lambda: safesummary.scalar("s", 1.0, 0)), []
 
-    def log_to_both():
-        slow.set_as_default()
-        safesummary.scalar("s", 1.0, 1)
+    def log_elsewhere():
         with other.as_default():
-            safesummary.scalar("s", 1.0, 2)
+            body()
+        seen.append((stock_log.steps("s"), safesummary.status()))
 
     def stall():
-        thread = threading.Thread(target=log_to_both)
+        thread = threading.Thread(target=log_elsewhere)
         thread.start(), thread.join(60)
-        finished.append(not thread.is_alive())
+        seen.append(log.steps("s"))
 
     with slow.as_default():
         during_the_next_write(monkeypatch, stall)
-        safesummary.scalar("s", 1.0, 0)
-    assert finished == [True] and log.steps("s") == [0, 1] and stock_log.steps("s") == [2]
+        body()
+    assert seen == [([0], ({}, {})), []] and log.steps("s") == [0]
+
+
+def test_v1_writers_that_are_never_closed_leave_the_program_its_file_descriptors(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = len(os.listdir("/dev/fd")) + 40
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
+    try:
+        trainers = [Trainer("session", tmp_path / str(number)) for number in range(most)]
+        trainers[0].run(2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert Log(tmp_path / "0").steps("loss") == [0, 1] and not safesummary.status().dropped
 
 
 def test_a_v1_writer_takes_a_variable_as_its_step_or_says_why_not(log, said):

@@ -35,27 +35,27 @@ def test_many_calls_between_flushes_keep_every_point_and_its_step(strict, log):
 
 @pytest.mark.lenient
 def test_one_call_that_overflows_the_ring_counts_what_it_drops_and_hides_no_nan(log, said):
-    steps, buckets = 1200, 1000  # each frame takes 32 rows
+    steps, buckets = 2200, 1000  # each frame takes 32 rows
 
     def epoch():
         def step(number):
-            values = [1.0, tf.where(number // 3 == 350, NAN, 2.0)]
+            values = [1.0, tf.where(number // 3 == 700, NAN, 2.0)]
             safesummary.histogram("h", values, number, buckets)
             return [number + 1]
 
         tf.while_loop(lambda number: number < steps, step, [tf.constant(0, tf.int64)])
 
     record(log, "xla", epoch)
-    kept = ring.ROWS * 3 // 4 // 32
-    assert log.steps("while/h") == [*range(kept), 1050, 1051, 1052]
-    assert log.steps("nonfinite/while/h/nan") == [1050, 1051, 1052]
+    kept = (ring.ROWS - ring.RESERVED_ROWS) // 32
+    assert log.steps("while/h") == [*range(kept), 2100, 2101, 2102]
+    assert log.steps("nonfinite/while/h/nan") == [2100, 2101, 2102]
     assert safesummary.status().dropped == {"xla overflow": steps - kept - 3}
     assert said()[-1] == (
         "safesummary: 'xla': one call logged more under XLA than can be kept until it returns; "
         "dropped its latest records, the finite ones first."
     )
     record(log, "xla", epoch)  # this one goes round the ring's end
-    assert log.steps("while/h") == 2 * [*range(kept), 1050, 1051, 1052]
+    assert log.steps("while/h") == 2 * [*range(kept), 2100, 2101, 2102]
 
 
 @pytest.mark.lenient

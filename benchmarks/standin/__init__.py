@@ -12,6 +12,7 @@ import pathlib
 import platform
 import shutil
 import subprocess
+import threading
 from typing import Callable, NamedTuple
 
 import tensorflow as tf
@@ -25,12 +26,16 @@ class Unavailable(Exception):
 
 
 class Counts(NamedTuple):
+    """What the program's thread asks for, and apart from that the writer thread."""
+
     ops: int
     waits: int
     """Round trips to the host that follow one another."""
     downloads: int
     downloaded_bytes: int
     uploaded_bytes: int
+    writer_waits: int
+    writer_downloaded_bytes: int
 
 
 def plug_in(gpus: int = 1) -> Callable[[Callable[[], object]], Counts]:
@@ -40,16 +45,31 @@ def plug_in(gpus: int = 1) -> Callable[[Callable[[], object]], Counts]:
     library.plug_in(gpus)
 
     def count(action: Callable[[], object]) -> Counts:
+        writer = ctypes.c_long(_writer_thread())
         library.take_log()
-        action()
+        library.set_counting(True, writer)
+        try:
+            action()
+        finally:
+            library.set_counting(False, writer)
+        _writer_thread()
         events = [line.split() for line in library.take_log().decode().splitlines()]
-        ops, waits, down, up = (
-            [int(size) for kind, size in events if kind == wanted]
-            for wanted in ("op", "wait", "download", "upload")
+        kinds = ("op", "wait", "download", "upload", "background_wait", "background_download")
+        ops, waits, down, up, later, fetched = (
+            [int(size) for kind, size in events if kind == wanted] for wanted in kinds
         )
-        return Counts(len(ops), len(waits), len(down), sum(down), sum(up))
+        return Counts(len(ops), len(waits), len(down), sum(down), sum(up), len(later), sum(fetched))
 
     return count
+
+
+def _writer_thread() -> int:
+    """Waits for safesummary's writer thread, and gives the system's number for it."""
+    from safesummary._live import writer_thread
+
+    found: list[int] = []
+    writer_thread.hand_over(lambda: found.append(threading.get_native_id()), [], wait=True)
+    return found[0]
 
 
 def _build() -> pathlib.Path:

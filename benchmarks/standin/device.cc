@@ -5,6 +5,7 @@
 // copy is noted too. It reaches into private members, so build it with -fno-access-control.
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -32,34 +33,45 @@ struct GPUUtil {
 
 namespace {
 
-// ---- The log: a line of "kind bytes" for each event.
+// ---- The log: a line of "kind bytes" for each event. Those of one thread can be set apart.
 
 std::mutex log_mutex;
 std::string log_text;
-std::vector<StatusCallback> held_downloads;
+std::vector<StatusCallback> held_downloads, held_in_background;
 std::atomic<int> running_kernels, idle_ticks;
+std::atomic<long> background_thread;
+std::atomic<bool> counting;
+
+bool InBackground() { return syscall(SYS_gettid) == background_thread; }
 
 void Note(const std::string& kind, size_t bytes = 0) {
   std::lock_guard<std::mutex> guard(log_mutex);
   idle_ticks = 0;
-  log_text += kind + " " + std::to_string(bytes) + "\n";
+  log_text += (InBackground() ? "background_" : "") + kind + " " + std::to_string(bytes) + "\n";
 }
 
 // ---- Copies. Those to the host are held until nothing else can run, and then released together.
 // Each release is one wait, so waits count the round trips that must follow one another.
+// The background thread's are held until the count ends. If the program cannot get there without
+// them, it is waiting for that thread, and their release is one of its own waits.
 
-constexpr int kTickMicros = 2000, kIdleTicksBeforeRelease = 15;
+constexpr int kTickMicros = 2000, kIdleTicksBeforeRelease = 15, kIdleTicksWhenStuck = 1000;
 
 void ReleaseDownloadsForever() {
   for (;; usleep(kTickMicros)) {
-    if (running_kernels > 0 || ++idle_ticks <= kIdleTicksBeforeRelease) continue;
+    const int idle = running_kernels > 0 ? 0 : ++idle_ticks;
     std::vector<StatusCallback> wave;
+    bool is_the_programs = true;
     {
       std::lock_guard<std::mutex> guard(log_mutex);
-      wave.swap(held_downloads);
+      if (idle > kIdleTicksBeforeRelease) wave.swap(held_downloads);
+      if (wave.empty() && (!counting || idle > kIdleTicksWhenStuck)) {
+        wave.swap(held_in_background);
+        is_the_programs = counting;
+      }
     }
     if (wave.empty()) continue;
-    Note("wait");
+    Note(is_the_programs ? "wait" : "background_wait");
     // A callback may run the rest of its graph, which may wait for the next release.
     std::thread([wave] {
       for (const auto& done : wave) done(absl::OkStatus());
@@ -83,7 +95,7 @@ struct Bus : DeviceContext {
                              StatusCallback done) override {
     Copy("download", from, to);
     std::lock_guard<std::mutex> guard(log_mutex);
-    held_downloads.push_back(done);
+    (InBackground() ? held_in_background : held_downloads).push_back(done);
   }
   void CopyTensorInSameDevice(const Tensor* from, Device*, Tensor* to,
                               StatusCallback done) const override {
@@ -235,6 +247,12 @@ extern "C" void plug_in(int count) {
   DeviceFactory::Register("GPU", std::make_unique<StandInFactory>(count), above_the_real_one, false);
   DivertCopiesBetweenDevices();
   std::thread(ReleaseDownloadsForever).detach();
+}
+
+extern "C" void set_counting(bool on, long background) {
+  background_thread = background;
+  idle_ticks = 0;
+  counting = on;
 }
 
 // The log since the last call, which stays valid until the next.

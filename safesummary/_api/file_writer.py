@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
+import time
 import weakref
 from typing import Any, Callable
 
 from .._core import options
 from .._core.guard import Fault, guard, report
-from .._live import flusher, hand_built
+from .._live import flushing, hand_built, writer_thread
 from .._live.event_file import EventFile
-from .._live.sink import Sink
+from .._live.sink import Backlog, Sink, events_of
 from .._tf import summaries, tf, v1
 from .._tf.types import Graph, Proto, TensorLike
 
@@ -32,7 +34,7 @@ class _EventWriter:
 
     def __init__(self, logdir: str, file: EventFile) -> None:
         self._logdir, self.file = logdir, file
-        flusher.adopt(self, file)
+        flushing.adopt(file, owner=self)
 
     def get_logdir(self) -> str:
         return self._logdir
@@ -41,34 +43,41 @@ class _EventWriter:
         if self.file.closed:
             report(self._logdir, Fault("closed", "the writer is closed", error=None))
         else:
-            self.file.put(event.SerializeToString())
+            serialized = event.SerializeToString()
+            put = functools.partial(self.file.put, serialized)
+            writer_thread.hand_over(put, [self.file], len(serialized))
 
     def flush(self) -> None:
-        flusher.flush(self.file)
+        flushing.flush(self.file)
 
     def close(self) -> None:
-        flusher.close(self.file)
+        flushing.close(self.file)
 
     def reopen(self) -> None:
-        self.file.closed = False
-        self.file.flush(create=True)
+        self.file.open()
 
 
 class _StockEvents(Sink):
     """The `event_writer` of a `FileWriter` that shares a Session's writer."""
 
+    is_stock = True
+
     def __init__(self, events: Any) -> None:
-        super().__init__(events.get_logdir(), 1.0)
         self._events = weakref.proxy(events)
+        super().__init__(events.get_logdir(), max_queue=0, period=1.0)
         weakref.finalize(events, setattr, self, "closed", True)
 
-    def put(self, event: bytes, *companions: bytes) -> None:
-        for each in filter(None, (event, *companions)):
-            self._events.add_event(v1.Event.FromString(each))
-
     def flush(self) -> None:
+        super().flush()
         if not self.closed:
             self._events.flush()
+
+    def _store(self, records: Backlog) -> None:
+        events = list(events_of(records))
+        records.clear()
+        with guard(self.run, "writer"):
+            for event in events:
+                self._events.add_event(v1.Event.FromString(event))
 
 
 def _sink(events: Any) -> Sink:
@@ -129,8 +138,12 @@ class FileWriter(v1.summary.FileWriter):
             _Stock.add_summary(self, copy.copy(parsed), step)  # it strips repeated metadata
             sink = _sink(self.event_writer)
             if not sink.closed:
-                hand_built.notice(sink, parsed, step, options.current())
-            flusher.stop_if_diverged(sink.run)
+                settings, size = options.current(), parsed.ByteSize()
+                notice = functools.partial(
+                    hand_built.notice, sink, parsed, step, time.time(), settings
+                )
+                writer_thread.hand_over(notice, [sink], size, settings.is_prompt)
+            flushing.raise_pending(sink)
 
     add_graph = _guarded(_Stock.add_graph)
     add_meta_graph = _guarded(_Stock.add_meta_graph)

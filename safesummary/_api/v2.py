@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from typing import Callable
-
-import numpy as np
 
 from .. import _tf
 from .._core import options
 from .._core.guard import Fault, guard, stands_in_for
-from .._live import hand_built
-from .._live.deliver import deliver, scalars
-from .._live.record import Record, Series, event, metadata
-from .._live.sink import Sink
 from .._live.writer import Writer, WriterFile
-from .._measure import coerce, host, kernels, media, reduce
-from .._measure.parcel import Binning
-from .._portable import writes
-from .._portable.call import Point, after
-from .._tf import summaries, tf, v1
-from .._tf.types import Int, Op, Proto, SummaryWriter, Tensor, TensorLike, Values
-from .dispatch import Context, Summary, cannot_leave_xla, log
+from .._tf import summaries, tf
+from .._tf.types import Int, Op, Proto, SummaryWriter, Tensor, TensorLike
+from . import kinds
+from .dispatch import log
 from .tracing import graph, trace_export, trace_on
 
 __all__ = [
@@ -38,8 +27,6 @@ __all__ = [
     "trace_on",
     "write",
 ]
-
-_WAV = b"\x10\x0b"  # AudioPluginData(encoding=WAV)
 
 
 @stands_in_for("v2.summary.histogram")
@@ -67,24 +54,10 @@ def histogram(
     True
     """
 
-    def prepare(context: Context) -> Summary:
-        values, count = coerce.numeric(context.call, data), coerce.buckets(context.call, buckets)
-        slots = tf.maximum(count, 1) if _tf.is_tensor(count) else max(count, 1)
-        remedy = "left them out of the histogram"
-        series = _series(context, metadata("histograms", description), remedy, masked=True)
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Histogram(context, data, buckets, description)
 
-        def receive(sink: Sink, at: int, time: float, binned: np.ndarray, rows: int) -> bool:
-            table = host.table(binned)[:rows]
-            return deliver(sink, Record(series, at, time, host.tally(binned), table))
-
-        def point() -> Point:
-            binned = reduce.binned(values, slots)
-            return Point.of_binned(kernels.bucket_table(binned, values.dtype)[:count], binned)
-
-        parts = [Binning(values, slots), count]
-        return Summary(lambda: parts, receive, _portable(context, series, point))
-
-    return log(name, "histogram_summary", step, prepare, data)
+    return log(name, "histogram_summary", step, make, data)
 
 
 @stands_in_for("v2.summary.scalar")
@@ -107,24 +80,10 @@ def scalar(
     [True, False]
     """
 
-    def prepare(context: Context) -> Summary:
-        value = coerce.scalar(context.call, coerce.scalar_shaped(context.call, data))
-        series = scalars(context.call.tag, context.options, description)
-        series = _series(context, series.metadata, "") if context.replica else series
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Scalar(context, data, description)
 
-        def receive(sink: Sink, at: int, time: float, number: np.ndarray) -> bool:
-            return deliver(sink, Record(series, at, time, host.scalar_tally(number), number))
-
-        point = functools.partial(Point.of_scalar, value, value)
-        portable = _portable(context, series, point)
-        return Summary(
-            lambda: [value],
-            receive,
-            portable,
-            lambda: not series.masked or tf.math.is_finite(value),
-        )
-
-    return log(name, "scalar_summary", step, prepare, data)
+    return log(name, "scalar_summary", step, make, data)
 
 
 @stands_in_for("v2.summary.image")
@@ -145,16 +104,10 @@ def image(
         description: Markdown for TensorBoard.
     """
 
-    def prepare(context: Context) -> Summary:
-        images = coerce.numeric(context.call, data)
-        media.require_image(context.call, images, channels=(1, 2, 3, 4))
-        limit = coerce.count(context.call, "max_outputs", max_outputs, 0)
-        series = _series(
-            context, metadata("images", description), "those pixels show no real colour"
-        )
-        return _encoded(context, series, lambda: media.encode_images(images, limit), images)
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Image(context, data, max_outputs, description)
 
-    return log(name, "image_summary", step, prepare)
+    return log(name, "image_summary", step, make)
 
 
 @stands_in_for("v2.summary.audio")
@@ -179,18 +132,10 @@ def audio(
         description: Markdown for TensorBoard.
     """
 
-    def prepare(context: Context) -> Summary:
-        call = context.call
-        call.require(encoding in (None, "wav"), Fault("encoding", "unknown encoding", "used WAV"))
-        clips = coerce.numeric(call, data)
-        media.require_audio(call, clips)
-        rate = tf.cast(tf.maximum(tf.round(coerce.sample_rate(call, sample_rate)), 1), tf.int32)
-        limit = coerce.count(call, "max_outputs", max_outputs, 0)
-        about = metadata("audio", description, _WAV)
-        series = _series(context, about, "those samples carry no real sound")
-        return _encoded(context, series, lambda: media.encode_audio(clips, rate, limit), clips)
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Audio(context, data, sample_rate, max_outputs, encoding, description)
 
-    return log(name, "audio_summary", step, prepare)
+    return log(name, "audio_summary", step, make)
 
 
 @stands_in_for("v2.summary.text")
@@ -206,11 +151,10 @@ def text(
         description: Markdown for TensorBoard.
     """
 
-    def prepare(context: Context) -> Summary:
-        about = metadata("text", description)
-        return _verbatim(context, context.call.tag, coerce.text(data), about)
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Text(context, data, description)
 
-    return log(name, "text_summary", step, prepare)
+    return log(name, "text_summary", step, make)
 
 
 @stands_in_for("v2.summary.write")
@@ -232,17 +176,13 @@ def write(
     """
     value: list[TensorLike] = []
 
-    def prepare(context: Context) -> Summary:
-        about = getattr(
-            metadata, "SerializeToString", lambda: b"" if metadata is None else metadata
-        )
-        strings = (coerce.string(context.call, *x) for x in (("tag", tag), ("metadata", about())))
-        return _verbatim(context, next(strings), coerce.dense(value[0]), next(strings))
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.Verbatim(context, tag, value[0], metadata)
 
     def compute() -> None:
         value.append(tensor() if callable(tensor) else tensor)
 
-    return log(tag, "write_summary", step, prepare, compute=compute, scope=name)
+    return log(tag, "write_summary", step, make, compute=compute, scope=name)
 
 
 @stands_in_for("v2.summary.experimental.write_raw_pb")
@@ -255,24 +195,10 @@ def write_raw_pb(tensor: TensorLike, step: Int | None = None, name: str | None =
         name: of the op in a graph.
     """
 
-    def prepare(context: Context) -> Summary:
-        protos, chosen = coerce.text(tensor), context.options
+    def make(context: kinds.Context) -> kinds.Summary:
+        return kinds.RawProtos(context, tensor)
 
-        def receive(sink: Sink, at: int, time: float, strings: np.ndarray) -> bool:
-            summary = hand_built.parse(b"".join(np.ravel(np.asarray(strings, object))))
-            sink.put(v1.Event(wall_time=time, step=at, summary=summary).SerializeToString())
-            hand_built.notice(sink, summary, at, chosen)
-            return True
-
-        def portable(at: Int) -> Tensor:
-            with tf.device("cpu:0"):
-                handle = summaries.handle(summaries.default_writer())
-                put = summaries.gen_summary_ops.write_raw_proto_summary
-                return after([put(handle, at, protos)], True)
-
-        return Summary(lambda: _outside_xla([protos]), receive, portable)
-
-    return log(name, "write_raw_pb", step, prepare, scope=name)
+    return log(name, "write_raw_pb", step, make, scope=name)
 
 
 @stands_in_for("v2.summary.experimental.set_step")
@@ -347,62 +273,3 @@ def create_file_writer(
 def _plain(value: TensorLike, default: object) -> TensorLike:
     value = value.numpy() if tf.is_tensor(value) else value
     return default if value is None else value
-
-
-def _series(context: Context, about: bytes, remedy: str, masked: bool = False) -> Series:
-    remedy = "only replica 0 is logged" if context.replica else remedy
-    return Series(context.call.tag, about, context.options, remedy, masked, context.replica)
-
-
-def _portable(
-    context: Context, series: Series, point: Callable[[], Point]
-) -> Callable[[Int], Tensor]:
-    rest = series.metadata, metadata("scalars"), series.masked, series.shows_last, series.remedy
-    return lambda at: writes.write_point(context.call, at, point(), *rest)
-
-
-def _encoded(
-    context: Context, series: Series, encode: Callable[[], Tensor], values: Values
-) -> Summary:
-    """A summary whose payload is made by ops that must not see data that failed a check."""
-
-    def parts() -> list[Tensor]:
-        _outside_xla([])
-        return [
-            *_tf.only_if(context.call.passed(), lambda: [_serialize(encode())]),
-            Binning(values, 1),
-        ]
-
-    def receive(sink: Sink, at: int, time: float, payload: bytes, binned: np.ndarray) -> bool:
-        return deliver(sink, Record(series, at, time, host.tally(binned), payload))
-
-    return Summary(
-        parts, receive, _portable(context, series, lambda: Point.of_values(encode(), values))
-    )
-
-
-def _verbatim(context: Context, tag: TensorLike, value: Tensor, about: TensorLike) -> Summary:
-    chosen = context.options
-
-    def receive(sink: Sink, at: int, time: float, name: bytes, meta: bytes, payload: bytes) -> bool:
-        written = event(tf.compat.as_str(name), tf.compat.as_bytes(meta), payload, at, time)
-        sink.put(written)
-        hand_built.notice(sink, v1.Event.FromString(written).summary, at, chosen)
-        return True
-
-    return Summary(
-        lambda: [*_outside_xla([tag, about]), _serialize(value)],
-        receive,
-        lambda at: after([writes.write(at, tag, value, about)], True),
-    )
-
-
-def _serialize(tensor: Tensor) -> Tensor:
-    with tf.device("cpu:0"):
-        return tf.io.serialize_tensor(tensor)
-
-
-def _outside_xla(parts: list[Tensor]) -> list[Tensor]:
-    if _tf.in_xla():
-        raise cannot_leave_xla()
-    return parts

@@ -43,26 +43,26 @@ class Fault(Exception):
         self.cause, self.detail, self.instead, self.error = cause, detail, instead, error
         self.dropped = int(instead == SKIPPED) if dropped is None else dropped
 
-    def fatal(self, chosen: Options | None = None) -> bool:
-        return self.error is not None and (chosen or options.current()).strict
+    def fatal(self, settings: Options | None = None) -> bool:
+        return self.error is not None and (settings or options.current()).strict
 
-    def message(self, subject: str, where: str, chosen: Options | None = None) -> str:
+    def message(self, subject: str, where: str, settings: Options | None = None) -> str:
         place = f" ({where})" if where else ""
-        instead = "" if self.fatal(chosen) else f"; {self.instead}"
+        instead = "" if self.fatal(settings) else f"; {self.instead}"
         return f"'{subject}'{place}: {self.detail}{instead}."
 
 
 def report(
-    subject: str, fault: Fault, where: str | None = None, chosen: Options | None = None
+    subject: str, fault: Fault, where: str | None = None, settings: Options | None = None
 ) -> None:
     """Says and counts `fault`, at the user's current line unless `where` names another."""
-    if fault.error and fault.fatal(chosen):
-        message = "safesummary: " + fault.message(subject, where or "", chosen)
+    if fault.error and fault.fatal(settings):
+        message = "safesummary: " + fault.message(subject, where or "", settings)
         node_and_op = (None, None) if issubclass(fault.error, _tf.tf.errors.OpError) else ()
         raise fault.error(*node_and_op, message) from None
     ledger.count_dropped(fault.cause, fault.dropped)
     if ledger.is_news(subject, fault.cause):
-        ledger.say(fault.message(subject, _tf.user_line() if where is None else where, chosen))
+        ledger.say(fault.message(subject, _tf.user_line() if where is None else where, settings))
 
 
 def explain(error: BaseException) -> str:
@@ -84,13 +84,13 @@ class guard:
         cause: str = "error",
         instead: str = SKIPPED,
         lenient: bool = False,
-        chosen: Options | None = None,
+        settings: Options | None = None,
     ) -> None:
         """`lenient` is for work that stock does not do, which only warns even if `strict`.
 
-        `chosen` are the options that a graph was traced with.
+        `settings` are the options that a graph was traced with.
         """
-        self.chosen = chosen
+        self.settings = settings
         self.subject, self.cause, self.instead, self.lenient = subject, cause, instead, lenient
 
     def __enter__(self) -> None:
@@ -104,11 +104,11 @@ class guard:
         if error.__cause__ and signals.raised_by_handler(error.__cause__):
             raise error.__cause__ from None
         if not isinstance(error, Fault):
-            if (self.chosen or options.current()).strict and not self.lenient:
+            if (self.settings or options.current()).strict and not self.lenient:
                 return False
             swallowed.append((self.cause, self.lenient, explain(error)))
             error = Fault(self.cause, explain(error), self.instead, error=None)
-        report(str(self.subject), error, chosen=self.chosen)
+        report(str(self.subject), error, settings=self.settings)
         return True
 
 

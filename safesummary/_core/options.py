@@ -36,6 +36,11 @@ class Options(NamedTuple):
     watch: bool = False
     watch_histograms: int | None = None
 
+    @property
+    def is_prompt(self) -> bool:
+        """Whether a record must be judged before the program goes on, since it may end it."""
+        return self.strict or bool(self.stop_after)
+
 
 class Rule(NamedTuple):
     valid: str

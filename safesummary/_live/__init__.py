@@ -1,8 +1,13 @@
-"""From a measurement to the disk, where Python is at hand: eagerly and in `tf.function`."""
+"""From a measurement to the disk, where Python is at hand: eagerly and in `tf.function`.
 
-from .batch import send
-from .deliver import log_scalar, log_text
-from .flusher import stop_if_diverged
+the program's thread    Pending -> eager | traced -> writer_thread.hand_over, or a ring
+the writer thread       Layout -> Template -> Record -> deliver -> Sink.put
+each sink's thread      EventFile
+"""
+
+from .eager import log_scalar, log_text
+from .flushing import stop_if_diverged
+from .messages import send
 from .sink import Sink, sinks
 
 __all__ = ["Sink", "log_scalar", "log_text", "send", "sinks", "stop_if_diverged"]

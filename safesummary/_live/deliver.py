@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import time
-
 import numpy as np
 
 from .._core import ledger, messages, options, tags
-from .._measure import host
 from .._tf import tf
 from .record import Record, Series, clean_fraction, event, metadata
 from .sink import Overview, Sink
@@ -18,7 +15,7 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
 
     A record is `accompanied` if a portable graph has made its companions and its warning.
     """
-    series, step, when, tally, payload = record
+    series, step, time, tally, payload = record
     tag, events, streak = series.tag, [], 0
     wanted = not series.replica
     with ledger.lock:
@@ -34,8 +31,8 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
             if streak:
                 events = _companions(record, tally)
             elif wanted and series.options.fraction == "always":
-                events = [clean_fraction(tag, step, when)]
-        own = wanted and payload is not None and event(tag, series.metadata, payload, step, when)
+                events = [clean_fraction(tag, step, time)]
+        own = wanted and payload is not None and event(tag, series.metadata, payload, step, time)
         sink.put(own or b"", *events)
     if streak == 1 and tally and ledger.is_news(sink.run, tag, "nonfinite"):
         _warn(sink, record, tally)
@@ -47,9 +44,9 @@ def settle(sink: Sink, last: bool = False) -> None:
     with ledger.lock:
         _put_overview(sink)
         while last and sink.withheld:
-            series, step, when, _, payload = sink.withheld.pop(next(iter(sink.withheld)))
+            series, step, time, _, payload = sink.withheld.pop(next(iter(sink.withheld)))
             assert payload is not None
-            sink.put(event(series.tag, series.metadata, payload, step, when))
+            sink.put(event(series.tag, series.metadata, payload, step, time))
         run = ledger.run_named(sink.run) if sink.overview else ledger.Run()
         unnamed = run.warned - messages.MOST_NAMED
         if unnamed <= 2 * run.counted:
@@ -59,26 +56,16 @@ def settle(sink: Sink, last: bool = False) -> None:
     messages.say(f"{more} not finite in {sink.run}. See {tags.OVERVIEW}")
 
 
-def log_scalar(sink: Sink, tag: str, value: float, step: int) -> None:
-    """Like `scalar()`, for a number that is already in Python."""
-    with np.errstate(over="ignore"):
-        number = np.float32(value)
-    tally = host.scalar_tally(float(number))
-    deliver(sink, Record(scalars(tag, options.current()), step, time.time(), tally, number))
-    sink.flush_if_full()
-
-
-def log_text(sink: Sink, tag: str, text: str, step: int) -> None:
-    payload = tf.make_tensor_proto(text).SerializeToString()
-    series = Series(tag, metadata("text"), options.current())
-    deliver(sink, Record(series, step, time.time(), None, payload))
-
-
-def scalars(tag: str, chosen: options.Options, description: str | None = None) -> Series:
-    series = Series(tag, metadata("scalars", description), chosen)
-    if chosen.keep_nonfinite_scalars:
+def scalar_series(tag: str, settings: options.Options, description: str | None = None) -> Series:
+    series = Series(tag, metadata("scalars", description), settings)
+    if settings.keep_nonfinite_scalars:
         return series
     return series._replace(remedy="skipped the point", masked=True, shows_last=True)
+
+
+def histogram_series(tag: str, settings: options.Options, description: str | None = None) -> Series:
+    remedy = "left them out of the histogram"
+    return Series(tag, metadata("histograms", description), settings, remedy, masked=True)
 
 
 def _unmask(sink: Sink, record: Record, streak: int) -> bool:
@@ -93,14 +80,14 @@ def _unmask(sink: Sink, record: Record, streak: int) -> bool:
 
 
 def _companions(record: Record, tally: ledger.Tally) -> list[bytes]:
-    series, step, when, _, _ = record
+    series, step, time, _, _ = record
     figures = (tally.bad / tally.size, *(() if series.replica else tally[1:]))
     names = (tags.companion(series.tag, leaf) for leaf in tags.LEAVES)
-    return [_scalar(name, figure, step, when) for name, figure in zip(names, figures)]
+    return [_scalar(name, figure, step, time) for name, figure in zip(names, figures)]
 
 
-def _scalar(tag: str, value: float, step: int | None, when: float) -> bytes:
-    return event(tag, metadata("scalars"), np.float32(value), step, when)
+def _scalar(tag: str, value: float, step: int | None, time: float) -> bytes:
+    return event(tag, metadata("scalars"), np.float32(value), step, time)
 
 
 def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:

@@ -8,71 +8,73 @@ import weakref
 from .. import _tf
 from .._core.guard import Fault, report
 from .._tf import calls, summaries, tf
-from .._tf.types import SummaryWriter, Tensor
-from . import flusher, ring
-from .sink import Sink, StockSink
+from .._tf.types import SummaryWriter
+from . import flushing
+from .layout import Destination
+from .sink import Sink
+from .stock_sink import StockSink
 
 _threads_with_writer: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
-class Destination:
-    """For a traced summary: the default writer of each call, or else the one it was traced with.
+class _FunctionWriters:
+    """What is known of the writers of one `tf.function` while it is traced."""
 
-    A writer that the function itself makes the default always wins.
-    """
-
-    def __init__(self, sink: Sink | None, follows_call: bool) -> None:
-        self.sink, self.follows_call = sink, follows_call
+    def __init__(self) -> None:
+        self.made_default: list[SummaryWriter] = []
+        """Those of ours that the function itself has made the default, and not yet left."""
+        self.destinations: dict[tuple[Sink | None, bool], Destination] = {}
+        self.unlogged: list[str] = []
+        """The tags that it would have logged, had there been a writer."""
 
 
 def current() -> Destination:
+    """The destination of a summary that is being traced."""
     writer, sink, (*_, graph) = summaries.default_writer(), default_sink(), calls.enclosing_graphs()
-    if not isinstance(sink, StockSink):
-        return Destination(sink, writer not in _tf.attached(graph, "writers"))
-    chosen = Destination(sink, False)
+    known = _tf.state_of(graph, _FunctionWriters)
+    is_stock = sink is not None and sink.is_stock
+    if is_stock:
+        may_follow = not _tf.in_xla() and not tf.distribute.has_strategy()
+    else:
+        may_follow = writer not in known.made_default
+    if (sink, may_follow) in known.destinations:
+        return known.destinations[sink, may_follow]
+    destination = known.destinations[sink, may_follow] = Destination(
+        sink, may_follow and not is_stock
+    )
 
     def decide() -> None:
         # Stock does not say who made it the default, but its `as_default()` ends in a flush.
         flushed = any(op.type == "FlushSummaryWriter" for op in graph.get_operations())
-        for each, owner in undecided:
-            each.follows_call = summaries.default_writer() is owner and not flushed
-        undecided.clear()
+        destination.follows_call = summaries.default_writer() is writer and not flushed
 
-    undecided = _tf.attached(graph, "undecided")
-    if not _tf.in_xla() and not tf.distribute.has_strategy():
-        if not undecided:
-            calls.when_traced(graph, decide)
-        undecided.append((chosen, writer))
-    return chosen
+    if is_stock and may_follow:
+        calls.when_traced(graph, decide)
+    return destination
 
 
 def default_sink() -> Sink | None:
     writer = summaries.default_writer()
     if writer is not None and not hasattr(writer, "_safesummary_sink"):
         with tf.init_scope():
-            writer._safesummary_sink = StockSink(writer, ring.drain)
-        flusher.start_timer()
+            writer._safesummary_sink = StockSink(writer)
+        flushing.adopt(writer._safesummary_sink)
     return writer and writer._safesummary_sink
-
-
-def default_token() -> Tensor:
-    sink = default_sink()
-    return _tf.constant(sink.number if sink else 0, tf.int32)
 
 
 def set_default(writer: SummaryWriter, entering: bool) -> None:
     """Sets this thread's default writer, on entering or leaving an `as_default()`."""
     summaries.state().writer, graph = writer, calls.function_graph()
     if graph is not None:
-        chosen = _tf.attached(graph, "writers")
-        chosen.append(writer) if entering else chosen[-1:] and chosen.pop()
+        made_default = _tf.state_of(graph, _FunctionWriters).made_default
+        made_default[:] = [*made_default, writer] if entering else made_default[:-1]
     elif writer is None:
         _threads_with_writer.discard(threading.current_thread())
     else:
         _threads_with_writer.add(threading.current_thread())
 
 
-def ignored(tag: object) -> None:
+def warn_if_unreachable(tag: object) -> None:
     """A summary has no writer. That is only news if the program has one that it cannot reach."""
     if tf.executing_eagerly():
         others = [t for t in list(_threads_with_writer) if t is not threading.current_thread()]
@@ -86,7 +88,7 @@ def ignored(tag: object) -> None:
     graph = calls.function_graph()
     if graph is None or _tf.in_session_graph() or _tf.building_for_export():
         return
-    unlogged = _tf.attached(graph, "unlogged")
+    unlogged = _tf.state_of(graph, _FunctionWriters).unlogged
 
     def before_call() -> None:
         if summaries.default_writer() is not None:

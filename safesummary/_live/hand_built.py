@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from google.protobuf.message import DecodeError
 
 from .._core import ledger, tags
@@ -30,7 +28,7 @@ def parse(summary: object) -> Proto:
         raise Fault("add_summary", detail) from None
 
 
-def notice(sink: Sink, summary: Proto, step: int | None, chosen: Options) -> None:
+def notice(sink: Sink, summary: Proto, step: int | None, time: float, settings: Options) -> None:
     """Delivers what `summary` says about each tag. The summary itself is not written here."""
     counts: dict[str, list[int]] = {}
     for value in summary.value:
@@ -41,7 +39,7 @@ def notice(sink: Sink, summary: Proto, step: int | None, chosen: Options) -> Non
                 kinds[tags.KINDS.index(companion.leaf)] = int(value.simple_value)
 
     def enter(tag: str, tally: Tally | None) -> None:
-        record = Record(Series(tag, b"", chosen), step, time.time(), tally, None)
+        record = Record(Series(tag, b"", settings), step, time, tally, None)
         deliver(sink, record, accompanied=tag in counts)
 
     for tag, kinds in counts.items():

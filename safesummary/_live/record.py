@@ -51,11 +51,11 @@ def metadata(plugin: str, description: str | None = None, content: bytes = b"") 
     return message.SerializeToString()
 
 
-def event(tag: str, about: bytes, payload: Payload, step: int | None, time: float) -> bytes:
+def event(tag: str, metadata: bytes, payload: Payload, step: int | None, time: float) -> bytes:
     """The event that stock's writer makes. Serialized protos merge when they are joined."""
     if isinstance(payload, bytes):
-        return _stamp(step, time) + _body(tag, about, TensorProto.FromString(payload))
-    before, after = _around(tag, about, payload.dtype, payload.shape)
+        return _stamp(step, time) + _body(tag, metadata, TensorProto.FromString(payload))
+    before, after = _around(tag, metadata, payload.dtype, payload.shape)
     return _stamp(step, time) + before + payload.tobytes() + after
 
 
@@ -68,16 +68,18 @@ def _stamp(step: int | None, time: float) -> bytes:
     return v1.Event(wall_time=time, step=step).SerializeToString()
 
 
-def _body(tag: str, about: bytes, tensor: Proto) -> bytes:
+def _body(tag: str, metadata: bytes, tensor: Proto) -> bytes:
     message = v1.Event()
     value = message.summary.value.add(tag=tag, tensor=tensor)
-    if about:
-        value.metadata.MergeFromString(about)
+    if metadata:
+        value.metadata.MergeFromString(metadata)
     return message.SerializeToString()
 
 
 @functools.lru_cache(maxsize=8192)
-def _around(tag: str, about: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> tuple[bytes, bytes]:
+def _around(
+    tag: str, metadata: bytes, dtype: np.dtype, shape: tuple[int, ...]
+) -> tuple[bytes, bytes]:
     """What stands before and after the numbers. No text holds the byte that marks their place."""
     mark = b"\xff" * (dtype.itemsize * int(np.prod(shape)))
     tensor = TensorProto(
@@ -85,7 +87,7 @@ def _around(tag: str, about: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> 
         tensor_shape=tf.TensorShape(shape).as_proto(),
         tensor_content=mark,
     )
-    body = _body(tag, about, tensor)
+    body = _body(tag, metadata, tensor)
     start = body.index(mark)
     return body[:start], body[start + len(mark) :]
 

@@ -18,27 +18,27 @@ class Relay:
     def __init__(self) -> None:
         self._directory = f"ram://safesummary-{uuid.uuid4().hex}"
         self._writer = summaries.unflushed_writer(self._directory, "")
-        self._leases: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._expecting = False
+        self._copies: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.may_hold_events = False
         self._find_file()
 
-    def lease(self) -> Tensor:
+    def handle_copy(self) -> Tensor:
         """A copy of the handle. While one is alive, a running graph may be about to write."""
         with ledger.lock, tf.device("cpu:0"):
-            if self._read > SPOOL_BYTES and not self._expecting:
+            if self._read > SPOOL_BYTES and not self.may_hold_events:
                 self.dispose()
                 summaries.restart(self._writer, self._directory)
                 self._find_file()
             handle = summaries.gen_array_ops.identity(summaries.handle(self._writer))
-            self._leases[id(handle)], self._expecting = handle, True
+            self._copies[id(handle)], self.may_hold_events = handle, True
         return handle
 
     def take(self) -> list[bytes]:
         """The events written since the last time."""
-        if not self._expecting:
+        if not self.may_hold_events:
             return []
         with ledger.lock, eagerly():
-            self._expecting = bool(self._leases)
+            self.may_hold_events = bool(self._copies)
             self._writer.flush()
             with tf.io.gfile.GFile(self._path, "rb") as spooled:
                 spooled.seek(self._read)

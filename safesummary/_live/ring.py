@@ -1,176 +1,198 @@
-"""Carries numbers out of XLA, which can neither write files nor call Python.
+"""The buffer on a device in which compiled steps leave their numbers, and how Python reads it.
 
-A compiled step appends frames to a ring of rows in a variable. Python reads them before the next
-call, before any other record, and at every flush. All functions on a device share its ring, which
-keeps their records in order. Each call is handed the ring of the device that it will run on.
+XLA can neither write files nor call Python. So a compiled step appends frames to a ring of rows in
+a variable (`traced/compiled.py`), and the writer thread fetches them. All functions on a device
+share its ring, which keeps their records in order.
+
+A frame names its call by an index. The indices are tensors that stay on the device, because an
+upload would make each call wait for the one before it.
 """
 
 from __future__ import annotations
 
+import collections
+import functools
+import itertools
 import time
 import weakref
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from .. import _tf
-from .._core import ledger
-from .._core.guard import Fault, guard, report
-from .._tf import calls, devices, summaries, tf
-from .._tf.types import Bool, Op, Tensor
+from .._core.guard import Fault, report
+from .._tf import summaries, tf
+from .._tf.types import Tensor
+from .layout import Layout
+from .sink import Sink
 
-ROWS, WIDTH = 1 << 15, 32
-_RESERVED = ROWS // 4
+ROWS, WIDTH = 1 << 16, 32
+RESERVED_ROWS = ROWS // 8
 """These last rows are for frames with non-finite values, so that an overflow hides no onset."""
+CALL_ROWS = (ROWS - RESERVED_ROWS) // 2
+"""What a call with a loop in it can count on. So one can run while the one before is fetched."""
+_INDICES = 256
 
 
-class _Frame(NamedTuple):
-    """The layout of one kind of frame. Its first word is its index in `_frames`."""
+class RingInputs(NamedTuple):
+    """What a call of a compiled function is given."""
 
-    fields: list[tuple[np.dtype, tuple[int, ...]]]
-    rows: int
-    receive: Callable[[float, list[np.ndarray]], None]
-
-
-_frames: list[_Frame] = []
-_rings: dict[tuple[str, int], _Ring] = {}
+    counters: Tensor
+    """A variable: the rows ever written, the rows not yet fetched, and the records ever dropped."""
+    rows: Tensor
+    call_index: Tensor
 
 
-class _Ring:
-    def __init__(self, device: str) -> None:
-        self.state = summaries.private_variable(np.zeros(3, np.int64), device)
-        """Rows ever written, rows not yet read, and records ever dropped."""
-        self.rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
-        self.read = self.dropped = 0
-        self.called_at = self.quiet_since = 0.0
-        self.leases: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+class FrameFormat:
+    """One kind of frame: its `number`, the index of its call, and then the layout's arrays."""
 
-    def lease(self) -> Tensor:
-        """A copy of the state's handle, which is alive for as long as its call runs."""
-        with tf.device(None), tf.device(self.state.device):
-            handle = summaries.gen_array_ops.identity(self.state.handle)
-        self.leases[id(handle)] = handle
-        self.called_at = max(time.time(), self.called_at + 1e-6)
-        return handle
+    def __init__(self, layout: Layout, arrays: list[tuple[np.dtype, tuple[int, ...]]]) -> None:
+        self.layout, self.number, self._arrays = layout, next(_format_numbers), arrays
+        self._ends = list(itertools.accumulate([2, *(int(np.prod(x)) for _, x in arrays)]))
+        self.rows = -(-self._ends[-1] // WIDTH)
+        _formats[self.number] = self
 
-    def drain(self) -> None:
-        called_at, running = self.called_at, bool(self.leases)
-        if called_at != self.quiet_since:
-            self._read(called_at)
-            self.quiet_since = self.quiet_since if running else called_at
+    def deliver(self, words: np.ndarray, sink: Sink | None, called_at: float) -> None:
+        arrays = [
+            words[start:end].astype(f"i{dtype.itemsize}").view(dtype).reshape(shape)
+            for start, end, (dtype, shape) in zip(self._ends, self._ends[1:], self._arrays)
+        ]
+        self.layout.deliver(arrays, sink, called_at)
 
-    def _read(self, called_at: float) -> None:
-        # Reading waits for the device, so it is done outside the lock, and may be done twice.
-        with _tf.eagerly(), tf.device(None), tf.device(self.rows.device):
-            first = self.read
-            end, _, dropped = self.state.numpy().tolist()
-            if end == first and dropped == self.dropped:
-                return
-            ring = summaries.read(self.rows.handle, tf.int64)
-            rows = tf.gather(ring, np.arange(first, end) % ROWS).numpy()
-            del ring  # or the next step would have to copy it
-            with ledger.lock:
-                rows, self.read = rows[self.read - first :], max(self.read, end)
-                lost, self.dropped = dropped - self.dropped, max(self.dropped, dropped)
-                _receive(rows, called_at)
-            self.state.assign_sub([0, len(rows), 0], read_value=False)
-        if lost > 0:
+
+class CompiledCall(NamedTuple):
+    order: int
+    time: float | None
+    """None for inputs that are given once and used by many calls."""
+    sink: Sink | None
+    most_rows: int
+    formats: object
+    """Keeps the formats of its frames alive until they are fetched."""
+    running: Callable[[], object]
+    """A weak reference to an input of the call, which TensorFlow lets go of when it returns."""
+
+
+_format_numbers = itertools.count()
+_formats: weakref.WeakValueDictionary[int, FrameFormat] = weakref.WeakValueDictionary()
+_rings: dict[tuple[str, int], Ring] = {}
+
+
+class Ring:
+    def __init__(self, device: str, replica: int) -> None:
+        self.replica = replica
+        self._counters = summaries.private_variable(np.zeros(3, np.int64), device)
+        self._rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
+        self._indices: dict[int, Tensor] = {}
+        self._free: collections.deque[int] = collections.deque()
+        self._blocks = itertools.count()
+        self._calls: dict[int, CompiledCall] = {}
+        """By index, those that may have written frames that are not yet fetched."""
+        self._promised_rows = 0
+        self._positions: collections.deque[tuple[int, int]] = collections.deque()
+        """Pairs of a row and an order number: frames from that row on follow that job."""
+        self._frames: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
+        self._fetched = self._dropped = self._last_order = 0
+        self._add_indices()
+
+    def has_room(self, most_rows: int) -> bool:
+        return bool(self._free) and self._promised_rows + most_rows <= ROWS - RESERVED_ROWS
+
+    def begin_call(
+        self, order: int, time: float | None, sink: Sink | None, most_rows: int, formats: object
+    ) -> RingInputs:
+        while True:
+            try:
+                index = self._free.popleft()
+                break
+            except IndexError:
+                self._add_indices()
+        with tf.device(None), tf.device(self._counters.device):
+            handle = summaries.gen_array_ops.identity(self._counters.handle)
+        call = CompiledCall(order, time, sink, most_rows, formats, weakref.ref(handle))
+        self._calls[index] = call
+        self._promised_rows += most_rows
+        return RingInputs(handle, self._rows.handle, self._indices[index])
+
+    def is_running(self) -> bool:
+        return any(call.running() is not None for call in list(self._calls.values()))
+
+    def position(self) -> int:
+        """The row at which the next frame will start. This waits for the device."""
+        with _tf.eagerly():
+            return int(self._counters.numpy()[0])
+
+    def put_after(self, position: int, order: int) -> None:
+        """Makes the frames from `position` on come after the job with this number."""
+        self._positions.append((position, order))
+
+    def take_frames(self, limit: int) -> list[tuple[int, Callable[[], None]]]:
+        """The frames that come before the order number `limit`, each as its number and its job."""
+        if self._calls:
+            ended = [index for index, call in self._calls.copy().items() if call.running() is None]
+            self._fetch()
+            for index in ended:
+                del self._calls[index]
+            self._free.extend(ended)
+            self._promised_rows = sum(call.most_rows for call in list(self._calls.values()))
+        frames = []
+        while self._frames and self._frames[0][0] < limit:
+            frames.append(self._frames.popleft())
+        return frames
+
+    def _fetch(self) -> None:
+        with _tf.eagerly(), tf.device(None), tf.device(self._rows.device):
+            first, (end, _, dropped) = self._fetched, self._counters.numpy().tolist()
+            if end > first:
+                # Unlike a read and a gather, this holds no reference that would force a copy.
+                rows = self._rows.sparse_read(np.arange(first, end) % ROWS).numpy()
+                self._counters.assign_sub([0, end - first, 0], read_value=False)
+                self._fetched = end
+                self._split(rows, first)
+        self._pass(end)
+        lost, self._dropped = dropped - self._dropped, dropped
+        if lost:
             detail = "one call logged more under XLA than can be kept until it returns"
-            instead = "dropped its latest records, the finite ones first"
-            report("xla", Fault("xla overflow", detail, instead, None, lost), "")
+            outcome = "dropped its latest records, the finite ones first"
+            fault = Fault("xla overflow", detail, outcome, None, lost)
+            self._frames.append((self._last_order, lambda: report("xla", fault, "")))
+
+    def _split(self, rows: np.ndarray, position: int) -> None:
+        while len(rows):
+            number, index = rows[0, :2].tolist()
+            kind, call = _formats[number], self._calls[index]
+            self._pass(position)
+            self._last_order = max(self._last_order, call.order)
+            words, called_at = rows[: kind.rows].ravel(), call.time or time.time()
+            job = functools.partial(kind.deliver, words, call.sink, called_at)
+            self._frames.append((self._last_order, job))
+            rows, position = rows[kind.rows :], position + kind.rows
+
+    def _pass(self, position: int) -> None:
+        while self._positions and self._positions[0][0] <= position:
+            self._last_order = max(self._last_order, self._positions.popleft()[1])
+
+    def _add_indices(self) -> None:
+        first = _INDICES * next(self._blocks)
+        numbers = range(first, first + _INDICES)
+        with tf.init_scope(), tf.device(None), tf.device(self._rows.device):
+            self._indices.update(zip(numbers, tf.unstack(np.array(numbers, np.int64))))
+        self._free.extend(numbers)
 
 
-def drain(replica: int | None = None) -> None:
-    """Delivers what compiled steps have logged.
+def on(device: str, replica: int) -> Ring:
+    if (device, replica) not in _rings:
+        _rings.setdefault((device, replica), Ring(device, replica))
+    return _rings[device, replica]
 
-    A running graph reads only its own `replica`: another may be waiting for it in a collective.
-    """
-    for (_, owner), ring in sorted(_rings.copy().items(), key=lambda item: item[1].called_at):
-        if replica in (None, owner):
-            ring.drain()
+
+def take_frames(limit: int) -> list[tuple[int, Callable[[], None]]]:
+    return [frame for ring in list(_rings.values()) for frame in ring.take_frames(limit)]
+
+
+def running() -> list[Ring]:
+    """The rings of the calls that have not returned yet."""
+    return [ring for ring in list(_rings.values()) if ring.is_running()]
 
 
 def forget() -> None:
     _rings.clear()
-
-
-def handles() -> list[Tensor]:
-    """The ring's two variables, as inputs of the function being traced."""
-    return [_handle(name, "", 0) for name in ("state", "rows")]
-
-
-def append(
-    ring: Sequence[Tensor],
-    tensors: Sequence[Tensor],
-    records: Tensor,
-    alarming: Bool,
-    receive: Callable[[float, list[np.ndarray]], None],
-) -> Op:
-    """Keeps `tensors`, which hold so many `records`, for `receive`. With none it keeps nothing."""
-    fields = [(np.dtype(x.dtype.as_numpy_dtype), tuple(x.shape)) for x in tensors]
-    words = tf.concat([tf.constant([len(_frames)], tf.int64), *map(_words, tensors)], 0)
-    count = -(-words.shape[0] // WIDTH)
-    _frames.append(_Frame(fields, count, receive))
-    frame = tf.reshape(tf.pad(words, [[0, count * WIDTH - words.shape[0]]]), [count, WIDTH])
-
-    state = tf.reshape(summaries.read(ring[0], tf.int64), [3])
-    fits = state[1] + count <= tf.where(alarming, np.int64(ROWS), np.int64(ROWS - _RESERVED))
-    kept = tf.cast(fits & (records > 0), tf.int64)
-    # A branch could make XLA copy the ring, so a frame that is not kept writes back what is there.
-    places = (state[0] + tf.range(count, dtype=tf.int64)) % ROWS
-    old = tf.gather(summaries.read(ring[1], tf.int64), places)
-    scatter = tf.raw_ops.ResourceScatterNdUpdate(
-        ref=ring[1], indices=places[:, None], updates=tf.where(kept > 0, frame, old)
-    )
-    change = tf.stack([kept * count, kept * count, (1 - kept) * records])
-    with tf.control_dependencies([scatter]):
-        return tf.raw_ops.AssignAddVariableOp(resource=ring[0], value=change)
-
-
-def _handle(name: str, site: str, replica: int) -> Tensor:
-    """`site` is what the scopes ask for around the call of the compiled function."""
-    if tf.executing_eagerly():
-        ring = _ring_for(site, replica)
-        return ring.lease() if name == "state" else ring.rows.handle
-
-    def supply() -> Tensor:
-        if tf.executing_eagerly() or _tf.called_from_xla():
-            return _handle(name, site, replica)
-        return _handle(
-            name, devices.merge(devices.scope_device(), site), replica or _tf.replica_id()
-        )
-
-    spec = tf.TensorSpec([3] if name == "state" else [ROWS, WIDTH], tf.int64)
-    return calls.call_time_input(("ring", name, site, replica), supply, spec, is_variable=True)
-
-
-def _ring_for(site: str, replica: int) -> _Ring:
-    asked = devices.merge(devices.scope_device(), site)
-    key = asked, replica or _tf.replica_id()
-    if key not in _rings:
-        device = tf.DeviceSpec.from_string(asked)
-        # XLA takes every logical CPU for the first.
-        kind, index = ("GPU", device.device_index or 0) if devices.is_gpu(asked) else ("CPU", 0)
-        name = device.replace(device_type=kind, device_index=index).to_string()
-        _rings.setdefault(key, _Ring(name))
-    return _rings[key]
-
-
-def _words(tensor: Tensor) -> Tensor:
-    if tensor.dtype.is_floating:
-        tensor = tf.bitcast(tensor, tf.as_dtype(f"int{8 * tensor.dtype.size}"))
-    return tf.reshape(tf.cast(tensor, tf.int64), [-1])
-
-
-def _receive(rows: np.ndarray, called_at: float) -> None:
-    while len(rows):
-        frame = _frames[rows[0, 0]]
-        words, rows, arrays = rows[: frame.rows].ravel()[1:], rows[frame.rows :], []
-        for dtype, shape in frame.fields:
-            field, words = np.split(words, [int(np.prod(shape))])
-            arrays.append(field.astype(f"i{dtype.itemsize}").view(dtype).reshape(shape))
-        with guard("xla"):
-            frame.receive(called_at, arrays)
-
-
-ledger.collectors.append(drain)

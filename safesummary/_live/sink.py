@@ -1,17 +1,22 @@
-"""Where events go. Every sink is flushed on a timer and finished at exit."""
+"""Where events go. Each sink has a thread for its disk, so that a stalled one holds up no other."""
 
 from __future__ import annotations
 
+import collections
 import itertools
 import time
 import weakref
-from typing import Callable, NamedTuple
+from typing import Deque, Iterable, Iterator, NamedTuple, Tuple
 
-from .. import _tf
-from .._core.guard import guard
-from .._tf import summaries, tf
-from .._tf.types import SummaryWriter
+from .._core import ledger
 from .record import Record
+from .worker import Worker
+
+BACKLOG_BYTES = 16 << 20
+"""Beyond this a slow disk makes the program wait, and one that refuses loses the oldest events."""
+
+Backlog = Deque[Tuple[bytes, ...]]
+"""For each record: the program's own event, which may be empty, and ours beside it."""
 
 _numbers = itertools.count(1)
 _by_number: weakref.WeakValueDictionary[int, Sink] = weakref.WeakValueDictionary()
@@ -25,68 +30,123 @@ class Overview(NamedTuple):
 
 
 class Sink:
-    """Takes serialized events.
+    """Takes serialized events from the writer thread, and keeps them until they are stored.
 
     Attributes:
         run: the log directory, by which the ledger and the messages know it.
         number: stands for it inside a graph.
-        resumed: whether the directory already held a log.
+        max_queue: it stores its backlog when more records than this are waiting.
         period: the seconds between two flushes by the timer.
+        resumed: whether the directory already held a log.
         withheld: by tag, the latest masked record of a scalar that may yet have to be written.
         overview: the roll-up's latest point, once the run has had non-finite values.
+        error: what `strict` raises when the program next uses this sink.
     """
 
-    def __init__(self, run: str, period: float) -> None:
-        self.run, self.number = run, next(_numbers)
+    is_stock = False
+    """A writer of TensorFlow's own has a queue of its own, which gets each record at once."""
+    has_foreign_events = False
+    """Whether `take_foreign_events` may give any."""
+
+    def __init__(self, run: str, max_queue: int, period: float) -> None:
+        self.run, self.number, self.max_queue = run, next(_numbers), max_queue
         self.period, self.due = period, time.monotonic() + period
         self.withheld: dict[str, Record] = {}
         self.overview: Overview | None = None
-        self.closed = self.resumed = False
+        self.error: Exception | None = None
+        self.closed = self.resumed = self._closing = self._refused = False
+        self._backlog: Backlog = collections.deque()
+        self._backlog_bytes = self._queued = 0
+        self.disk = Worker(self._work)
         _by_number[self.number] = self
 
     def put(self, event: bytes, *companions: bytes) -> None:
         """Takes one record: the program's event, which may be empty, and ours beside it."""
-        raise NotImplementedError
+        with ledger.lock:
+            self._backlog.append((event, *companions))
+            self._backlog_bytes += len(event) + sum(map(len, companions))
+            self._queued += 1 if event or len(companions) > 1 else 0
+            if self._refused:
+                self._drop_oldest()
 
-    def flush_if_full(self) -> None:
-        """Keeps `max_queue`, after the records of one call."""
+    def take_foreign_events(self) -> list[bytes]:
+        """What TensorFlow's own ops have written to this sink since the last time."""
+        return []
+
+    def stores_at_once(self) -> bool:
+        """Whether a summary call returns only once its record has been stored."""
+        return not self.max_queue
+
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
+    def is_full(self) -> bool:
+        return self._queued > self.max_queue or self._backlog_bytes > BACKLOG_BYTES
+
+    def is_behind(self) -> bool:
+        return self._backlog_bytes > BACKLOG_BYTES or self.disk.is_behind()
 
     def flush(self) -> None:
-        raise NotImplementedError
+        """Waits until all that was put is on the disk, or has been refused."""
+        self.disk.wait()
 
     def close(self) -> None:
-        """The last flush. What cannot be written now is counted as dropped."""
-        self.flush()
+        """Asks for the last flush. What cannot be written then is counted as dropped."""
+        self.closed = self._closing = True
+        self.disk.wake()
+
+    def raise_error(self) -> None:
+        error, self.error = self.error, None
+        if error:
+            raise error
+
+    def forget(self) -> int:
+        """Empties the backlog, and returns how many of the program's own events it held."""
+        with ledger.lock:
+            count = count_own(self._backlog)
+            self._backlog.clear()
+            self._backlog_bytes = self._queued = 0
+        return count
+
+    def _store(self, records: Backlog) -> None:
+        """Stores all of `records` and empties it, or stores none. Runs on the disk's thread."""
+        raise NotImplementedError
+
+    def _release(self) -> None:
+        """Lets go of whatever `_store` has opened."""
+
+    def _work(self) -> None:
+        with ledger.lock:
+            closing, self._closing = self._closing, False
+            records, self._backlog = self._backlog, collections.deque()
+            size, self._backlog_bytes, self._queued = self._backlog_bytes, 0, 0
+        try:
+            self._store(records)
+        except Exception as error:  # only `strict` lets one out
+            self.error = self.error or error
+        with ledger.lock:
+            self._refused = bool(records)
+            if records:
+                self._backlog.extendleft(reversed(records))
+                self._backlog_bytes += size
+                self._drop_oldest()
+        if closing:
+            self._release()
+            ledger.count_dropped("writer", self.forget())
+
+    def _drop_oldest(self) -> None:
+        while self._backlog_bytes > BACKLOG_BYTES:
+            oldest = self._backlog.popleft()
+            self._backlog_bytes -= sum(map(len, oldest))
+            ledger.count_dropped("writer", bool(oldest[0]))
 
 
-class StockSink(Sink):
-    """A writer of TensorFlow's own. It keeps its own queue, and does not tell its directory."""
+def events_of(records: Backlog) -> Iterator[bytes]:
+    return filter(None, itertools.chain.from_iterable(records))
 
-    def __init__(self, writer: SummaryWriter, before_flush: Callable[[], None]) -> None:
-        super().__init__("", 1.0)
-        self.run = f"stock writer {self.number}"
-        self._handle, self._writer = summaries.handle(writer), weakref.ref(writer)
-        weakref.finalize(writer, setattr, self, "closed", True).atexit = False
-        owner, flush = self._writer, type(writer).flush
 
-        def flush_everything() -> object:  # closing it and leaving `as_default()` come here too
-            if _tf.in_xla():
-                return tf.no_op()
-            if tf.executing_eagerly():
-                before_flush()
-            return flush(owner())
-
-        writer.flush = _tf.without_autograph(flush_everything)
-
-    def put(self, event: bytes, *companions: bytes) -> None:
-        with guard(self.run, "writer"), _tf.eagerly(), tf.device("cpu:0"):
-            for each in filter(None, (event, *companions)):
-                summaries.gen_summary_ops.import_event(self._handle, each)
-
-    def flush(self) -> None:
-        if not (self.closed or getattr(self._writer(), "_closed", False)):
-            with guard(self.run, "writer", "carried on"), _tf.eagerly(), tf.device("cpu:0"):
-                summaries.gen_summary_ops.flush_summary_writer(self._handle)
+def count_own(records: Iterable[tuple[bytes, ...]]) -> int:
+    return sum(1 for events in records if events[0])
 
 
 def numbered(number: int) -> Sink | None:

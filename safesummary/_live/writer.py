@@ -5,11 +5,14 @@ from __future__ import annotations
 import weakref
 
 from .. import _tf
-from .._core.guard import Fault, report
+from .._core import options
+from .._core.guard import Fault, guard, report
 from .._tf import calls, summaries, tf
 from .._tf.types import Int, Op, Tensor
-from . import batch, destination, flusher
+from . import destination, flushing, traced, writer_thread
 from .event_file import EventFile
+from .pending import Flush, Pending
+from .record import Series
 from .relay import Relay
 
 
@@ -18,37 +21,34 @@ class WriterFile(EventFile):
 
     _relay: Relay | None = None
 
+    @property
+    def has_foreign_events(self) -> bool:  # type: ignore[override]
+        return self._relay is not None and self._relay.may_hold_events
+
+    def take_foreign_events(self) -> list[bytes]:
+        return self._relay.take() if self._relay else []
+
     def put(self, event: bytes, *companions: bytes) -> None:
         if self.closed:
             detail = "the writer was closed or garbage-collected, but is still written to"
             report(self.run, Fault("closed", detail, "kept logging", RuntimeError))
-        if self._relay:
-            self._take_relayed()
         EventFile.put(self, event, *companions)
-
-    def flush(self, create: bool = False) -> None:
-        self._take_relayed()
-        super().flush(create)
-
-    def close(self) -> None:
-        self._take_relayed()
-        super().close()
 
     def handle(self) -> Tensor:
         """The resource to write to, for one eager op or one call of a `tf.function`."""
-        if not tf.executing_eagerly():
-            key, spec = (self, batch.lane()), tf.TensorSpec([], tf.resource)
-            return batch.keep_in_order(calls.call_time_input(key, self.handle, spec))
-        if self._relay is None:
-            self._relay = Relay()
-            weakref.finalize(self, self._relay.dispose).atexit = False
-        self._take_relayed()
-        self.flush_if_full()
-        return self._relay.lease()
-
-    def _take_relayed(self) -> None:
-        for event in self._relay.take() if self._relay else ():
-            super().put(event)
+        if not tf.executing_eagerly() and traced.works():
+            key, inputs = (
+                (self, traced.replica_chain()),
+                [calls.Input(tf.TensorSpec([], tf.resource))],
+            )
+            (handle,) = calls.call_time_inputs(key, lambda: [self.handle()], inputs)
+            return traced.keep_in_order(handle)
+        with tf.init_scope():
+            if self._relay is None:
+                self._relay = Relay()
+                weakref.finalize(self, self._relay.dispose).atexit = False
+            writer_thread.hand_over(lambda: None, [self])  # it queues the last op's events
+            return self._relay.handle_copy()
 
 
 class Writer(summaries.summary_ops_v2.SummaryWriter):
@@ -58,7 +58,7 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
 
     def __init__(self, file: WriterFile) -> None:
         self._safesummary_sink = file
-        flusher.adopt(self, file)
+        flushing.adopt(file, owner=self)
 
     @property
     def _resource(self) -> Tensor:
@@ -82,17 +82,19 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
     def flush(self) -> Op | None:
         file = self._safesummary_sink
         if tf.executing_eagerly():
-            flusher.flush(file)
+            flushing.flush(file)
             return None
-        if not (_tf.in_xla() or _tf.in_session_graph() or _tf.building_for_export()):
-            batch.submit([], lambda *_: flusher.flush(file, drain=False), subject=file.run)
+        with guard(file.run, "flush", "left the flush to the timer"):
+            is_live = not (_tf.in_xla() or _tf.in_session_graph() or _tf.building_for_export())
+            if is_live and traced.works():
+                traced.add(Pending(Series(file.run, b"", options.current()), Flush()), file)
         return tf.no_op()
 
     @_tf.without_autograph
     def close(self) -> Op | None:
         if not tf.executing_eagerly():
             return self.flush()
-        flusher.close(self._safesummary_sink)
+        flushing.close(self._safesummary_sink)
         return None
 
 

@@ -1,12 +1,14 @@
-"""The reduction in NumPy, for small tensors on the host, where a TensorFlow op costs more."""
+"""The work in NumPy: reducing small tensors, where an op costs more, and making stock's tables."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.ledger import Tally
+from .binned import NONFINITE_SLOTS, Binned
 
 _ORDINARY = 1e-15, 1e300
 """With both bounds zero or of a size between these, no denormal or overflow moves a value."""
@@ -14,25 +16,33 @@ _ORDINARY = 1e-15, 1e300
 _ONE_FINITE = Tally(1)
 
 
-def binned(rows: np.ndarray, buckets: int) -> np.ndarray:
-    """`reduce.binned` for each row of a matrix."""
-    result = np.zeros((len(rows), 2 + buckets + 3))
+class Counted(NamedTuple):
+    """One tensor's histogram."""
+
+    table: np.ndarray
+    """Stock's rows of left edge, right edge and count."""
+    tally: Tally
+
+
+def binned(rows: np.ndarray, buckets: int) -> Binned:
+    """For each row of a matrix."""
+    slots_per_row, bounds = buckets + NONFINITE_SLOTS, np.zeros((2, len(rows)))
     if not rows.size:
-        return result
+        return Binned.of_slots(bounds[0], bounds[1], np.zeros((len(rows), slots_per_row)))
     with np.errstate(all="ignore"):
         values, bad = rows.astype(np.float64), None
-        low, high = bounds = result[:, 0], result[:, 1]
-        low[:], high[:] = values.min(1), values.max(1)
-        if not all(map(math.isfinite, result[:, :2].ravel().tolist())):
+        low, high = bounds
+        low[:], high[:] = rows.min(1), rows.max(1)
+        if not all(map(math.isfinite, bounds.ravel().tolist())):
             bad = ~np.isfinite(values)
             kinds = buckets + (values[bad] > 0) + 2 * (values[bad] < 0)
             low[:] = np.where(bad, np.inf, values).min(1)
             high[:] = np.where(bad, -np.inf, values).max(1)
-            result[low > high] = 0
-        sizes = map(abs, filter(None, result[:, :2].ravel().tolist()))
+            bounds[:, low > high] = 0
+        sizes = map(abs, filter(None, bounds.ravel().tolist()))
         if not all(_ORDINARY[0] < size < _ORDINARY[1] for size in sizes):
             tiny = np.finfo(np.float64 if rows.itemsize == 8 else np.float32).tiny
-            for array in (values, *bounds):  # TensorFlow flushes denormals to zero
+            for array in (values, bounds):  # TensorFlow flushes denormals to zero
                 array[abs(array) < tiny] = 0
             scale = np.where(np.isfinite(high - low), 1, 0.25)
             values, low, high = values * scale[:, None], low * scale, high * scale
@@ -42,32 +52,31 @@ def binned(rows: np.ndarray, buckets: int) -> np.ndarray:
     if bad is not None:
         slots[bad] = kinds
     if len(rows) > 1:
-        slots += np.arange(len(rows))[:, None] * (buckets + 3)
-    counts = np.bincount(slots.ravel(), minlength=len(rows) * (buckets + 3))
-    result[:, 2:] = counts.reshape(len(rows), -1)
-    return result
+        slots += np.arange(len(rows))[:, None] * slots_per_row
+    counts = np.bincount(slots.ravel(), minlength=len(rows) * slots_per_row)
+    return Binned.of_slots(bounds[0], bounds[1], counts.reshape(len(rows), -1))
 
 
-def tally(binned: np.ndarray) -> Tally:
-    counts = binned[2:].tolist()
-    return Tally(int(sum(counts)), *map(int, counts[-3:]))
+def counted(many: Binned) -> list[Counted]:
+    """The tables and tallies of many tensors, in one pass."""
+    low, high, (tensors, buckets) = many.low[:, None], many.high[:, None], many.counts.shape
+    # Both operands are halved first, because the span itself may overflow.
+    is_wide = high / 2 - low / 2 > np.finfo(np.float64).max / 2
+    scale = np.where(is_wide, 0.25, 1.0) if is_wide.any() else 1.0
+    tables = np.empty((tensors, buckets, 3))
+    edges = np.arange(buckets) * ((high * scale - low * scale) / buckets) + low * scale
+    tables[:, :, 0] = edges = edges / scale
+    tables[:, :-1, 1], tables[:, :, 2] = edges[:, 1:], many.counts
+    tables[:, 0, 0], tables[:, -1, 1] = many.low, many.high
+    finite = many.counts.sum(1).astype(np.int64).tolist()
+    nonfinite = many.nonfinite.astype(np.int64).tolist()
+    return [
+        Counted(table, Tally(size + sum(kinds), *kinds))
+        for table, size, kinds in zip(tables, finite, nonfinite)
+    ]
 
 
 def scalar_tally(value: float | np.ndarray) -> Tally:
     if math.isfinite(value):
         return _ONE_FINITE
     return Tally(1, int(value != value), int(value == math.inf), int(value == -math.inf))
-
-
-def table(binned: np.ndarray) -> np.ndarray:
-    """Stock's rows of left edge, right edge and count."""
-    (low, high), buckets = binned[:2].tolist(), len(binned) - 5
-    scale = 1.0 if math.isfinite(high - low) else 0.25
-    edges = np.arange(buckets, dtype=np.float64)
-    edges *= (high * scale - low * scale) / buckets
-    edges += low * scale
-    rows = np.empty((buckets, 3))
-    rows[:, 0] = edges if scale == 1 else edges / scale
-    rows[:-1, 1], rows[:, 2] = rows[1:, 0], binned[2:-3]
-    rows[0, 0], rows[-1, 1] = low, high
-    return rows

@@ -12,10 +12,9 @@ import numpy as np
 
 from .._tf import in_xla, tf
 from .._tf.types import DType, Int, Tensor, Values
+from .binned import NONFINITE_SLOTS, Binned
 
 FLOAT64_MAX = float(np.finfo(np.float64).max)
-NONFINITE_SLOTS = 3
-"""NaN, +Inf and -Inf are counted in this many slots after the buckets."""
 
 MAX_PAIRED = 128
 """The table for counting pairs grows with the square of the number of buckets."""
@@ -54,16 +53,29 @@ def finite_range(values: Values, parts: int = 1) -> list[Tensor]:
     return [tf.cast(tf.reduce_min(low), tf.float64), tf.cast(tf.reduce_max(high), tf.float64)]
 
 
+def row_ranges(matrix: Tensor) -> list[Tensor]:
+    """`finite_range` for each row of a float32 matrix, as float32."""
+    top = np.finfo(np.float32).max
+    # XLA would store a mask that both shared.
+    low = tf.reduce_min(tf.where(matrix >= -top, matrix, top), 1)
+    return [low, tf.reduce_max(tf.where(matrix <= top, matrix, -top), 1)]
+
+
+def or_zero(low: Tensor, high: Tensor) -> list[Tensor]:
+    """A range, which is 0 to 0 where there was no finite value."""
+    return [tf.where(low <= high, bound, tf.zeros_like(bound)) for bound in (low, high)]
+
+
 def bucket_counts(values: Values, low: Tensor, high: Tensor, buckets: Int, lanes: int) -> Tensor:
     """Counts for `buckets` equal buckets from `low` to `high`, then for NaN, +Inf and -Inf."""
-    slots = tf.cast(_bucket_slots(values, low, high, buckets), tf.int32)
-    return _count(slots, buckets + NONFINITE_SLOTS, lanes)
+    slots = tf.cast(bucket_slots(values, low, high, buckets), tf.int32)
+    return count(slots, buckets + NONFINITE_SLOTS, lanes)
 
 
 def paired_counts(values: Values, low: Tensor, high: Tensor, buckets: int) -> Tensor:
     """`bucket_counts` for an even number of values, two at a time: a CPU scatters one by one."""
     side = buckets + NONFINITE_SLOTS
-    first, second = (_bucket_slots(part, low, high, buckets) for part in tf.split(values, 2))
+    first, second = (bucket_slots(part, low, high, buckets) for part in tf.split(values, 2))
     # Adding 2**23 leaves a small whole number in a float's low bits, for less than a cast costs.
     bits = tf.bitcast(first * np.float32(side) + second + np.float32(1 << 23), tf.int32)
     pairs = tf.bitwise.bitwise_and(bits, 0xFFFF)
@@ -72,9 +84,9 @@ def paired_counts(values: Values, low: Tensor, high: Tensor, buckets: int) -> Te
     return tf.reduce_sum(pairs, 0) + tf.reduce_sum(pairs, 1)
 
 
-def bucket_table(binned: Tensor, dtype: DType) -> Tensor:
+def bucket_table(packed: Tensor, dtype: DType) -> Tensor:
     """Rows of left edge, right edge and count, rounded as stock's are."""
-    low, high, counts = binned[0], binned[1], binned[2:-NONFINITE_SLOTS]
+    low, high, counts = Binned.unpack(packed)[:3]
     buckets = tf.size(counts)
     scale, start, width = _grid(low, high, buckets, dtype)
     inner = start + width * tf.cast(tf.range(1, buckets), tf.float64)
@@ -98,12 +110,12 @@ def limit_counts(values: Values) -> list[Tensor]:
     above = zero + 1 + nearest + tf.cast(limit <= magnitude, tf.int64)
     bucket = tf.cast(tf.where(exact < 0, below, above), tf.int32)
     slots = _or_kind(values, finite, bucket, len(V1_LIMITS))
-    counts = _count(slots, len(V1_LIMITS) + NONFINITE_SLOTS)
+    counts = count(slots, len(V1_LIMITS) + NONFINITE_SLOTS)
     return [counts, *finite_range(values), tf.reduce_sum(exact), tf.reduce_sum(exact * exact)]
 
 
-def _bucket_slots(values: Values, low: Tensor, high: Tensor, buckets: Int) -> Tensor:
-    """As float32."""
+def bucket_slots(values: Values, low: Tensor, high: Tensor, buckets: Int) -> Tensor:
+    """Each value's slot, as float32. The bounds may differ from row to row."""
     scale, start, width = _grid(low, high, buckets, values.dtype)
     values = widen(values)
     finite = tf.abs(values) <= tf.constant(values.dtype.max, values.dtype)
@@ -128,11 +140,11 @@ def _grid(low: Tensor, high: Tensor, buckets: Int, dtype: DType) -> tuple[Tensor
     if dtype == tf.float64:
         scale = tf.where(high / 2 - low / 2 > FLOAT64_MAX / 2, one / 4, one)
         low, high = low * scale, high * scale
-    # Not a constant divisor, for the reason given in `_bucket_slots`.
+    # Not a constant divisor, for the reason given in `bucket_slots`.
     return scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one)
 
 
-def _count(slots: Tensor, length: Int, lanes: int = 1) -> Tensor:
+def count(slots: Tensor, length: Int, lanes: int = 1) -> Tensor:
     """One integer scatter.
 
     With `lanes` above 1, neighbouring values go to private copies of the counts, so that a GPU's

@@ -15,6 +15,7 @@ from .. import _tf
 from .._tf import devices, tf
 from .._tf.types import Int, Tensor, Values
 from . import host, kernels, rows
+from .binned import Binned
 
 K = 1 << 10
 CPU_BLOCKS = (32 * K, 256 * K)
@@ -37,14 +38,18 @@ class Plan(NamedTuple):
     gpu: bool = False
 
 
-def binned(values: Values, buckets: Int) -> Tensor | np.ndarray:
-    """A float64 vector: the finite range, the counts of the buckets, and of NaN, +Inf and -Inf.
+def fetch_binned(values: Values, buckets: int) -> Binned:
+    """For an eager tensor: arrays, with a first axis of length 1."""
+    if values.shape.num_elements() < HOST_LIMIT and "CPU" in values.device:
+        return host.binned(np.asarray(values.numpy()).reshape(1, -1), buckets)
+    return Binned.unpack(binned(values, buckets).numpy()[None])
 
-    The range is 0 to 0 if no value is finite. `buckets` is at least 1. Eagerly this is an array.
-    """
+
+def binned(values: Values, buckets: Int) -> Tensor:
+    """A packed `Binned`. `buckets` is at least 1."""
     eager, size = tf.executing_eagerly(), values.shape.num_elements()
     if eager and size < HOST_LIMIT and "CPU" in values.device:
-        return host.binned(np.asarray(values.numpy()).reshape(1, -1), buckets)[0]
+        return tf.constant(fetch_binned(values, buckets).pack()[0])
     plan = plan_for(values)
     buckets = tf.cast(buckets, tf.int32) if _tf.is_tensor(buckets) else buckets
     if _tf.in_xla():
@@ -58,14 +63,15 @@ def binned(values: Values, buckets: Int) -> Tensor | np.ndarray:
             result = _filled(values, room - size, buckets, False)
         else:  # inlined, the loops would cost time even in the steps that record nothing
             result = _tf.call(_swept, values, buckets, plan, inline=eager or plan.blocks == (0,))[0]
-    return result.numpy() if eager else result
+    return result
 
 
 def limit_counts(values: Values, plan: Plan, block: int) -> list[Tensor]:
     """`kernels.limit_counts` over a vector of at least `block` values."""
     merges = [tf.add, tf.minimum, tf.maximum, tf.add, tf.add]
     counts, *rest = _sweep(kernels.limit_counts, merges, values, plan, block)
-    return [_less_nan(counts, -tf.size(values, tf.int64) % block), *rest]
+    nan_slot = np.array([0] * len(kernels.V1_LIMITS) + [1, 0, 0], np.int64)
+    return [counts - -tf.size(values, tf.int64) % block * nan_slot, *rest]
 
 
 def plan_for(values: Values) -> Plan:
@@ -128,7 +134,7 @@ def _filled(values: Values, padding: Int, buckets: int, gpu: bool) -> Tensor:
 
 
 def _compiled(values: Values, padding: Tensor, buckets: int, gpu: bool) -> list[Tensor]:
-    return [_less_nan(_whole(values, buckets, gpu, True)[0], padding)]
+    return [Binned.unpack(_whole(values, buckets, gpu, True)[0]).without_padding(padding).pack()]
 
 
 def _whole(values: Values, buckets: Int, gpu: bool, even: bool) -> list[Tensor]:
@@ -136,9 +142,9 @@ def _whole(values: Values, buckets: Int, gpu: bool, even: bool) -> list[Tensor]:
     if gpu and rows.fits(values, buckets):
         return [rows.binned([tf.reshape(values, [-1, rows.WIDTH]) if even else values], buckets)[0]]
     values, fast = tf.reshape(values, [-1]), even and not gpu
-    low, high = _or_zero(*_range(values, fast))
+    low, high = kernels.or_zero(*_range(values, fast))
     lanes = GPU_LANES if gpu and even and buckets <= rows.MAX_BUCKETS else 1
-    return [_join(low, high, *_counts(values, low, high, buckets, fast, lanes))]
+    return [Binned.of_slots(low, high, *_counts(values, low, high, buckets, fast, lanes)).pack()]
 
 
 def _swept(values: Values, buckets: Int, plan: Plan) -> list[Tensor]:
@@ -146,9 +152,10 @@ def _swept(values: Values, buckets: Int, plan: Plan) -> list[Tensor]:
         if not block:
             return _whole(values, buckets, False, False)[0]
         fast, merges = plan.jit and not plan.gpu, [tf.minimum, tf.maximum]
-        low, high = _or_zero(*_sweep(_range, merges, values, plan, block, fast))
+        low, high = kernels.or_zero(*_sweep(_range, merges, values, plan, block, fast))
         (counts,) = _sweep(_counts, [tf.add], values, plan, block, low, high, buckets, fast, 1)
-        return _less_nan(_join(low, high, counts), -tf.size(values, tf.int64) % block)
+        padding = -tf.size(values, tf.int64) % block
+        return Binned.of_slots(low, high, counts).without_padding(padding).pack()
 
     return [by_size(values, plan, both_passes)]
 
@@ -165,22 +172,9 @@ def _counts(
     return [kernels.bucket_counts(values, low, high, buckets, lanes)]
 
 
-def _or_zero(low: Tensor, high: Tensor) -> list[Tensor]:
-    return [tf.where(low <= high, bound, tf.zeros_like(bound)) for bound in (low, high)]
-
-
-def _join(low: Tensor, high: Tensor, counts: Tensor) -> Tensor:
-    return tf.concat([tf.stack([low, high]), tf.cast(counts, tf.float64)], 0)
-
-
 def _pad(values: Values, padding: Int) -> Tensor:
     floats = values if values.dtype.is_floating else kernels.widen(values)
     return tf.pad(floats, [[0, padding]], constant_values=tf.constant(np.nan, floats.dtype))
-
-
-def _less_nan(counts: Tensor, padding: Tensor) -> Tensor:
-    nan = counts[-3:-2] - tf.cast(padding, counts.dtype)
-    return tf.concat([counts[:-3], nan, counts[-2:]], 0)
 
 
 def _sweep(

@@ -14,6 +14,8 @@ import numpy as np
 
 from .._tf import tf
 from .._tf.types import Tensor, Values
+from . import cutting, kernels
+from .binned import Binned
 
 WIDTH = 4096
 MAX_BUCKETS = 128
@@ -30,45 +32,34 @@ def fits(values: Values, buckets: object) -> bool:
 
 
 def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
-    """`reduce.binned` for each tensor. Only a single one may have an unknown size."""
-    blocks = list(map(_cut, tensors))
-    floats = tf.concat(blocks, 0)
-    owners = np.repeat(np.arange(len(blocks)), [block.shape[0] or 1 for block in blocks])
+    """A packed `Binned` for each tensor. Only a single one may have an unknown size."""
+    if tensors[0].shape.is_fully_defined():
+        floats, owners, _ = cutting.cut(tensors, WIDTH)
+    else:
+        floats = tf.stop_gradient(tf.cast(tensors[0], tf.float32))
+        floats = floats if _is_cut(floats) else tf.reshape(floats, [1, -1])
 
     def per_tensor(per_row: Tensor, reduce: Callable[..., Tensor], neutral: object) -> Tensor:
-        if len(blocks) == 1:
+        if len(tensors) == 1:
             return reduce(per_row, 0, keepdims=True)
-        own = tf.equal(owners, tf.range(len(blocks), dtype=tf.int64)[:, None])[:, :, None]
+        own = tf.equal(owners, tf.range(len(tensors), dtype=tf.int64)[:, None])[:, :, None]
         return reduce(tf.where(own, per_row, tf.cast(neutral, per_row.dtype)), 1)
 
-    # XLA would store a mask that both shared, or anything computed before the second pass.
-    low = tf.reduce_min(tf.where(floats >= -_MAX, floats, _MAX), 1, keepdims=True)
-    high = tf.reduce_max(tf.where(floats <= _MAX, floats, -_MAX), 1, keepdims=True)
+    # XLA would store anything that was computed from the values before the second pass.
+    low, high = (bound[:, None] for bound in kernels.row_ranges(floats))
     low, high = per_tensor(low, tf.reduce_min, _MAX), per_tensor(high, tf.reduce_max, -_MAX)
     low, high = (tf.where(low <= high, _rank(bound), 0) for bound in (low, high))
 
     # Where each starts: -Inf, the buckets and +Inf. A NaN reaches none.
-    ends = [np.array([ranks] * len(blocks), np.int32) for ranks in ([-_INF, 1 - _INF], [_INF])]
+    ends = [np.array([ranks] * len(tensors), np.int32) for ranks in ([-_INF, 1 - _INF], [_INF])]
     starts = _float(tf.concat([ends[0], _inner_edges(low, high, buckets), ends[1]], 1))
-    starts = starts if len(blocks) == 1 else tf.gather(starts, owners)
+    starts = starts if len(tensors) == 1 else tf.gather(starts, owners)
     reached = tf.reduce_sum(tf.cast(floats[:, None, :] >= starts[:, :, None], tf.int32), 2)
     reached = per_tensor(tf.cast(reached, tf.int64), tf.reduce_sum, 0)
     sizes = tf.stack([tf.size(tensor, tf.int64) for tensor in tensors])[:, None]
     nan, counts = sizes - reached[:, :1], reached[:, :-1] - reached[:, 1:]
-    counts = tf.concat([counts[:, 1:], nan, reached[:, -1:], counts[:, :1]], 1)
-    return tf.concat([_value(low), _value(high), tf.cast(counts, tf.float64)], 1)
-
-
-def _cut(values: Values) -> Tensor:
-    """Rows of float32. NaNs fill the last."""
-    size, values = values.shape.num_elements(), tf.cast(values, tf.float32)
-    if size is None:
-        return values if _is_cut(values) else tf.reshape(values, [1, -1])
-    vector = tf.reshape(values, [-1])
-    padding = -size % WIDTH if size else WIDTH
-    if padding:
-        vector = tf.pad(vector, [[0, padding]], constant_values=np.float32("nan"))
-    return tf.reshape(vector, [(size + padding) // WIDTH, WIDTH])
+    nonfinite = tf.concat([nan, reached[:, -1:], counts[:, :1]], 1)
+    return Binned(_value(low)[:, 0], _value(high)[:, 0], counts[:, 1:], nonfinite).pack()
 
 
 def _is_cut(values: Values) -> bool:

@@ -10,6 +10,7 @@ from .._core.guard import Fault
 from .._tf import tf
 from .._tf.types import Tensor, TensorLike, Values
 from . import coerce, reduce
+from .binned import Binned
 from .checks import Checks
 
 
@@ -60,8 +61,10 @@ def stats(tensor: TensorLike) -> Stats:
     Stats(size=4, nan=1, posinf=1, neginf=0, fraction=0.5, min=1, max=3)
     """
     with _tf.unobserved(), tf.name_scope("stats"):
-        binned = [tf.reshape(reduce.binned(values, 1), [6]) for values in _numbers(tensor)]
-        low, high, *counts = tf.unstack(tf.stop_gradient(tf.stack(binned)), axis=1)
+        shape = [Binned.packed_length(1)]
+        packed = [tf.reshape(reduce.binned(values, 1), shape) for values in _numbers(tensor)]
+        low, high, in_bucket, kinds = Binned.unpack(tf.stop_gradient(tf.stack(packed)))
+        counts = [in_bucket[:, 0], *tf.unstack(kinds, axis=1)]
         some, top = counts[0] > 0, tf.ones_like(low) * tf.float64.max
         bounds = tf.reduce_min(tf.where(some, low, top)), tf.reduce_max(tf.where(some, high, -top))
         nan = tf.constant(float("nan"), tf.float64)

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
         name="tensorflow",
     ) from None
 
-from .calls import at_call_time, in_python, on_every_call
+from .calls import at_call_time, on_every_call
 from .context import (
     attached,
     building_for_export,
@@ -22,8 +22,10 @@ from .context import (
     in_function,
     in_session_graph,
     in_xla,
+    is_gradient,
     on_tpu,
     replica_id,
+    state_of,
     unobserved,
     user_line,
     without_autograph,
@@ -35,7 +37,7 @@ tf = compat.v2
 v1 = compat.v1
 VERSION: str = tensorflow.__version__
 IS_V1 = VERSION.startswith("1.")
-IS_OLD = IS_V1 or int(VERSION.split(".")[1]) < 10
+IS_OLD = tuple(map(int, VERSION.split(".")[:2])) < (2, 10)
 """Here only the graph API is ours, with no XLA and no file system in memory."""
 
 __all__ = [
@@ -54,15 +56,16 @@ __all__ = [
     "constant",
     "eagerly",
     "in_function",
-    "in_python",
     "in_session_graph",
     "in_xla",
+    "is_gradient",
     "is_tensor",
     "loop",
     "on_every_call",
     "on_tpu",
     "only_if",
     "replica_id",
+    "state_of",
     "tf",
     "unobserved",
     "user_line",

@@ -5,15 +5,36 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from typing import Any, Callable, Hashable, Iterable, Iterator, Sequence
+import threading
+from typing import Any, Callable, Hashable, Iterator, NamedTuple, Sequence
 
 from tensorflow.compat import v2 as tf
 from tensorflow.python.eager import tape
 from tensorflow.python.framework import cpp_shape_inference_pb2, func_graph, ops
-from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.ops import resource_variable_ops, script_ops
 
-from .context import attached, eagerly, is_gradient
+from .context import is_gradient, state_of
 from .types import DType, Graph, Op, Tensor
+
+
+class Input(NamedTuple):
+    """A tensor like `spec`, or the handle of a variable that holds one."""
+
+    spec: tf.TensorSpec
+    is_variable: bool = False
+
+
+class _Hooks:
+    """What we have added to a graph. Its class is swapped for one that runs these."""
+
+    def __init__(self) -> None:
+        self.before_call: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], None]] = []
+        self.actions: list[Callable[[], None]] = []
+        """Those of `on_every_call`."""
+        self.inputs: dict[Hashable, list[Tensor]] = {}
+        self.supplied: dict[Hashable, threading.local] = {}
+        """By key, what `supply` has given this thread's call and TensorFlow has not yet taken."""
 
 
 def enclosing_graphs() -> Iterator[Graph]:
@@ -38,94 +59,123 @@ def inside(graph: Graph) -> Iterator[None]:
         yield
 
 
-def call_time_input(
-    key: Hashable, supply: Callable[[], Tensor], spec: tf.TensorSpec, is_variable: bool = False
-) -> Tensor:
-    """A further input of the function being traced: a tensor like `spec`, or a variable's handle.
+def call_time_inputs(
+    key: Hashable, supply: Callable[[], list[Tensor]], inputs: Sequence[Input]
+) -> list[Tensor]:
+    """Further inputs of the function being traced. The same `key` gives the same ones again.
 
-    Each call gets it from `supply()`, also a call that is itself being traced.
+    Each call gets them from `supply()`, also a call that is itself being traced.
     """
     *_, graph = enclosing_graphs()
-    own = tf.TensorSpec([], tf.resource) if is_variable else spec
+    made = state_of(graph, _Hooks).inputs
+    if key in made:
+        return made[key]
+    supplied = state_of(graph, _Hooks).supplied.setdefault(key, threading.local())
+
+    def closure(index: int) -> Callable[[], list[Tensor]]:
+        def take() -> list[Tensor]:  # TensorFlow asks for a call's inputs one by one, in order
+            if not index:
+                supplied.rest = supply()
+            return [supplied.rest.pop(0)]
+
+        return take
+
     with inside(graph):
         if is_gradient(graph):  # which a tape calls without such inputs
             with tf.init_scope():
                 fixed = supply()
-            placeholder = graph.capture(fixed)
+            placeholders = list(map(graph.capture, fixed))
         else:
-            placeholder = _defer(graph, key, lambda: [supply()], own)
-    if is_variable:  # the gradient of a loop asks what each variable holds
-        held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
-        held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
-        resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
-    return placeholder
+            specs = [tf.TensorSpec([], tf.resource) if x.is_variable else x.spec for x in inputs]
+            placeholders = [_defer(graph, (key, n), closure(n), x) for n, x in enumerate(specs)]
+    for placeholder, (spec, is_variable) in zip(placeholders, inputs):
+        if is_variable:  # the gradient of a loop asks what each variable holds
+            held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
+            held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
+            resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
+    made[key] = placeholders
+    return placeholders
 
 
 def at_call_time(key: Hashable, supply: Callable[[], Tensor], dtype: DType) -> Tensor:
     """The scalar that `supply()` gives before each call of the outermost function."""
     if tf.executing_eagerly():
         return supply()
-    spec = tf.TensorSpec([], dtype)
-    return call_time_input(key, lambda: at_call_time(key, supply, dtype), spec)
+    inputs = [Input(tf.TensorSpec([], dtype))]
+    return call_time_inputs(key, lambda: [at_call_time(key, supply, dtype)], inputs)[0]
+
+
+def before_each_call(graph: Graph, hook: Callable[[], None]) -> None:
+    """Runs `hook` before each call of a function's `graph`, also one that is being traced."""
+    _hooks(graph).before_call.append(hook)
 
 
 def on_every_call(action: Callable[[], None]) -> None:
     """Runs `action` before each call of the outermost function. It adds nothing to the graph."""
     graph = function_graph()
-    if graph is not None and action not in attached(graph, "actions"):
-        graph.__class__ = _with_actions(graph.__class__)
-        attached(graph, "actions").append(action)
-
-
-@functools.lru_cache(maxsize=None)
-def _with_actions(base: Any) -> type:
-    """A function evaluates its graph's deferred captures at each call. This one gives no input.
-
-    It is not registered as a capture, because exporting would count it as one.
-    """
-
-    def captures(graph: Graph) -> list[Callable[[], list[Tensor]]]:
-        actions = attached(graph, "actions")
-
-        def before_call() -> list[Tensor]:
-            for action in actions:
-                action() if tf.executing_eagerly() else on_every_call(action)
-            return []
-
-        return [before_call, *base.deferred_external_captures.fget(graph)]
-
-    if hasattr(base, "has_actions"):
-        return base
-    members = {"deferred_external_captures": property(captures), "has_actions": True}
-    return type(base.__name__, (base,), members)
+    if graph is not None and action not in _hooks(graph).actions:
+        _hooks(graph).actions.append(action)
 
 
 def when_traced(graph: Graph, action: Callable[[], None]) -> None:
     """Runs `action` when the trace of `graph` has ended. It can add ops, but not inputs."""
-    if action not in attached(graph, "endings"):
-        graph._safesummary_exits = graph._scope_exit_callbacks
-        graph.__class__ = _with_endings(graph.__class__)
-        attached(graph, "endings").append(action)
+    if action not in _hooks(graph).at_end:
+        _hooks(graph).at_end.append(action)
+
+
+def _hooks(graph: Graph) -> _Hooks:
+    if not hasattr(graph, "_safesummary_exits"):
+        hooked, exits = (
+            _with_endings(_with_call_hooks(graph.__class__)),
+            graph._scope_exit_callbacks,
+        )
+        graph.__class__, graph._safesummary_exits = hooked, exits
+    return state_of(graph, _Hooks)
+
+
+@functools.lru_cache(maxsize=None)
+def _with_call_hooks(base: Any) -> type:
+    """A graph class that runs our hooks before each call.
+
+    A function evaluates its graph's deferred captures at each call, so this puts one in front of
+    them that gives no input. It is not registered as a capture, because exporting would count it.
+    """
+    stock_captures = base.deferred_external_captures.fget
+
+    def captures(graph: Graph) -> list[Callable[[], list[Tensor]]]:
+        state = state_of(graph, _Hooks)
+        hooks, actions = state.before_call, state.actions
+
+        def before_call() -> list[Tensor]:
+            for hook in hooks:
+                hook()
+            for action in actions:
+                action() if tf.executing_eagerly() else on_every_call(action)
+            return []
+
+        return [*([before_call] if hooks or actions else []), *stock_captures(graph)]
+
+    return type(base.__name__, (base,), {"deferred_external_captures": property(captures)})
 
 
 @functools.lru_cache(maxsize=None)
 def _with_endings(base: Any) -> type:
-    """A graph has no list of exit callbacks once its outermost `as_default()` ends.
+    """A graph class that runs our actions when its trace ends.
 
-    Such a callback itself could run sooner, since each replica enters the graph again. TensorFlow
-    would then order the new ops after all others.
+    When the outermost `as_default()` of a graph ends, TensorFlow assigns None to its list of exit
+    callbacks. This class intercepts that assignment with a property. An exit callback itself would
+    not do: each replica enters the graph again, so it could run before the trace has ended.
     """
 
-    def restore(graph: Graph, callbacks: list[Any] | None) -> None:
+    def assign(graph: Graph, callbacks: list[Any] | None) -> None:
+        actions = state_of(graph, _Hooks).at_end
         try:
-            while callbacks is None and attached(graph, "endings"):
-                attached(graph, "endings").pop(0)()
+            while callbacks is None and actions:
+                actions.pop(0)()
         finally:
             graph._safesummary_exits = callbacks
 
-    if hasattr(base, "_scope_exit_callbacks"):
-        return base
-    exits = property(lambda graph: graph._safesummary_exits, restore)
+    exits = property(lambda graph: graph._safesummary_exits, assign)
     return type(base.__name__, (base,), {"_scope_exit_callbacks": exits})
 
 
@@ -137,68 +187,33 @@ def apart(graph: Graph) -> Iterator[None]:
         yield
 
 
-def position() -> int:
-    """A number between those of the ops that were made so far and those still to come."""
-    return tf.no_op()._id
+def in_python(callback: Callable[..., bool], tensors: Sequence[Tensor]) -> Op:
+    """An op that runs `callback` in this process, on the NumPy values of `tensors`.
 
-
-def stateful_users(tensors: Iterable[Tensor], since: int) -> set[tuple[int, Op]]:
-    """The stateful ops after a `position` that take one of `tensors`, with their positions."""
-    users = (op for tensor in tensors for op in tensor.consumers())
-    return {(op._id, op) for op in users if op._is_stateful and op._id > since}
-
-
-def checks(graph: Graph, since: int) -> set[tuple[int, Op]]:
-    """The ops after a `position` whose job is to raise, with their positions."""
-    return {(op._id, op) for op in graph.get_operations() if op._id > since and _raises(op)}
-
-
-def _raises(op: Op) -> bool:
-    if op.type not in ("If", "While", "StatefulPartitionedCall"):
-        return op.type in ("Assert", "CheckNumerics", "CheckNumericsV2", "IteratorGetNext")
-    names = (value.func.name for value in op.node_def.attr.values())
-    bodies = (getattr(op.graph._get_function(name), "graph", None) for name in names if name)
-    return any(_raises(inner) for body in bodies if body for inner in body.get_operations())
-
-
-def run_after(op: Op, earlier: list[Op]) -> None:
-    op._add_control_inputs(earlier)
-
-
-def must_run(op: Op) -> None:
-    # Through a no-op, because TensorFlow may yet list `op` itself, and refuses a duplicate.
-    with tf.control_dependencies([op]):
-        done = tf.no_op()
-    op.graph.control_outputs.append(done)
-    # Where a call is wrapped, as for forward differentiation, only its results are kept.
-    for result in () if op.graph.is_control_flow_graph else op.graph.outputs:
-        if result.op.type == "Identity" and not result.consumers():
-            run_after(result.op, [done])
-
-
-def in_python(action: Callable[..., None], tensors: Sequence[Tensor]) -> Op:
-    """An op that runs `action` in this process, on the NumPy values of `tensors`."""
-
-    def run(*values: object) -> bool:
-        with eagerly():
-            action(*values)
-        return True
-
+    The caller keeps `callback` alive. `tf.numpy_function` would keep it for ever or only as long as
+    this one graph, by version, and its wrappers cost as much as a small summary.
+    """
     with tf.init_scope(), tf.device(None), tf.device("cpu:0"):
         this_process = tf.constant(0).device
     with tf.device(this_process):
-        return tf.numpy_function(run, tensors, tf.bool).op
+        token = script_ops._py_funcs.insert(callback)
+        return tf.raw_ops.PyFunc(input=tensors, token=token, Tout=[tf.bool])[0].op
 
 
 def _defer(
     graph: Graph, key: Hashable, closure: Callable[[], list[Tensor]], spec: tf.TensorSpec
 ) -> Tensor:
-    """TensorFlow would wrap `closure` in checks that cost more than a small histogram."""
-    placeholder = graph.capture_call_time_value(closure, spec, key)
+    """Adds an input that `closure` gives. An error at any point leaves the function callable.
+
+    TensorFlow wraps `closure` in checks that cost more than a small histogram, so the bare one is
+    then put in the wrapper's place.
+    """
+    placeholder = graph.capture_call_time_value(lambda: closure()[0], spec, key)
     closure.output_spec = spec  # type: ignore[attr-defined]
-    if hasattr(graph, "_deferred_captures"):  # before 2.13
+    if tuple(map(int, tf.version.VERSION.split(".")[:2])) < (2, 13):
         graph._deferred_captures[key] = closure, placeholder
-        if not graph.internal_captures:  # it takes all inputs before the first for arguments
+        # These versions take all inputs before the first ordinary capture for arguments.
+        if not graph.internal_captures:
             with tf.init_scope():
                 unused = tf.constant(False)
             graph._capture_helper(unused, "safesummary")

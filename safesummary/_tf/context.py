@@ -37,6 +37,16 @@ def attached(graph: Graph, name: str) -> list[Any]:
     return getattr(graph, f"_safesummary_{name}")
 
 
+def state_of(graph: Graph, kind: type[T]) -> T:
+    """The one instance of `kind` that lives as long as `graph`. It is not shared or exported."""
+    if not hasattr(graph, "_safesummary_states"):
+        graph._safesummary_states = {}
+    states = graph._safesummary_states
+    if kind not in states:
+        states[kind] = kind()
+    return states[kind]
+
+
 def in_session_graph() -> bool:
     return not ops.executing_eagerly_outside_functions()
 
@@ -76,9 +86,9 @@ def called_from_xla() -> bool:
 
 
 @contextlib.contextmanager
-def compiled(wanted: bool) -> Iterator[None]:
-    """Makes `in_xla()` hold if `wanted`. TensorFlow may have left that context by a trace's end."""
-    if not wanted or in_xla():
+def compiled() -> Iterator[None]:
+    """Makes `in_xla()` hold. TensorFlow may have left that context by the end of a trace."""
+    if in_xla():
         yield
         return
     xla = control_flow_ops.XLAControlFlowContext()

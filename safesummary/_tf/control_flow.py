@@ -8,7 +8,8 @@ from tensorflow.compat import v1
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_ops, control_flow_util
 
-from .types import Tensor, TensorLike
+from .calls import enclosing_graphs
+from .types import Graph, Tensor, TensorLike
 
 
 def bring_out(tensor: Tensor, otherwise: TensorLike) -> Tensor | None:
@@ -35,9 +36,33 @@ def bring_out(tensor: Tensor, otherwise: TensorLike) -> Tensor | None:
 
 
 def in_dataset() -> bool:
-    """Whether a function of `tf.data`, such as that of `map`, is being traced."""
-    graph = ops.get_default_graph()
+    return is_dataset_function(ops.get_default_graph())
+
+
+def is_dataset_function(graph: Graph) -> bool:
+    """Whether it is that of a function of `tf.data`, such as that of `map`."""
     return graph.building_function and graph.name.startswith(("Dataset_", "tf_data_"))
+
+
+def is_dataset_loop(graph: Graph) -> bool:
+    """Whether it is the body of `for x in dataset`, which only the function around it can run."""
+    return is_dataset_function(graph) and graph.name.endswith("scan_body")
+
+
+def in_loop() -> bool:
+    return any(type(graph).__name__.lstrip("_").startswith("While") for graph in enclosing_graphs())
+
+
+def in_loop_condition() -> bool:
+    """Also in a function that such a condition is calling."""
+    graph = ops.get_default_graph()
+    while graph.building_function and not is_loop_condition(graph):
+        graph = graph.outer_graph
+    return is_loop_condition(graph)
+
+
+def is_loop_condition(graph: Graph) -> bool:
+    return type(graph).__name__ == "WhileCondFuncGraph"
 
 
 def in_vectorized_map() -> bool:

@@ -50,6 +50,7 @@ def scope_device() -> str:
     return spec.to_string()
 
 
+@functools.lru_cache(maxsize=None)
 def merge(outer: str, inner: str) -> str:
     """What two nested device scopes ask for."""
     first, second = map(tf.DeviceSpec.from_string, (outer, inner))
@@ -64,6 +65,13 @@ def is_gpu(device: str) -> bool:
         return True
     with tf.init_scope():
         return "CPU" not in scope_device()
+
+
+def xla_device(asked: str) -> str:
+    """Where a compiled function runs. XLA takes every logical CPU for the first."""
+    if not is_gpu(asked):
+        return merge(asked, HOST)
+    return merge("/device:GPU:0", merge(asked, "/device:GPU:*"))
 
 
 def beside(tensor: Tensor) -> ContextManager[object]:

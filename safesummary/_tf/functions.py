@@ -128,22 +128,25 @@ def all_of(conditions: Iterable[Bool]) -> Bool:
 
 
 def only_if(predicate: Bool, build: Callable[[], list[Any]]) -> list[Any]:
-    """`build()`, whose tensors are computed only if `predicate` holds and are otherwise blank."""
+    """`build()`, a nest whose tensors are blank, and not computed, unless `predicate` holds."""
     if predicate is True:
         return build()
     built: list[Any] = []
 
+    def tensors() -> list[Tensor]:
+        return list(filter(is_tensor, tf.nest.flatten(built)))
+
     def then() -> list[Tensor]:
         built.extend(build())
-        return [tf.identity(True), *filter(is_tensor, built)]
+        return [tf.identity(True), *tensors()]
 
     def blank(like: Tensor) -> Tensor:
         if in_xla() or like.shape.rank == 0:  # XLA's branches must agree in shape
             return tf.zeros(like.shape, like.dtype)
         return tf.zeros([0], like.dtype)
 
-    _, *tensors = tf.cond(predicate, then, lambda: [False, *map(blank, filter(is_tensor, built))])
-    return [tensors.pop(0) if is_tensor(item) else item for item in built]
+    _, *results = tf.cond(predicate, then, lambda: [False, *map(blank, tensors())])
+    return tf.nest.map_structure(lambda x: results.pop(0) if is_tensor(x) else x, built)
 
 
 def _in_defun() -> bool:

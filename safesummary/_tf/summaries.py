@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import Any, Iterator
 
 from tensorflow.compat import v2 as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
@@ -101,6 +102,19 @@ def is_exportable(writer: SummaryWriter) -> bool:
 
 def handle(writer: SummaryWriter) -> Tensor:
     return writer._resource
+
+
+def is_closed(writer: SummaryWriter) -> bool:
+    return getattr(writer, "_closed", False)
+
+
+@contextlib.contextmanager
+def without_writer() -> Iterator[None]:
+    writer, state().writer = state().writer, None
+    try:
+        yield
+    finally:
+        state().writer = writer
 
 
 def unflushed_writer(logdir: str, suffix: str) -> SummaryWriter:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import time
 from typing import Callable, Sequence
 
 import numpy as np
 
 from .. import _live
 from .._core import options
-from .._live.batch import submit
-from .._live.deliver import deliver
-from .._live.record import Record, Series, metadata
-from .._measure import coerce, host, reduce
-from .._measure.parcel import Binning
+from .._live import eager, pending
+from .._live.deliver import histogram_series
+from .._measure import host, reduce
+from .._measure.binned import Binned
+from .._measure.coerce import DEFAULT_BUCKETS
+from .._measure.packing import ToBin
 from .._tf.types import Bool, Tensor
 
-Histogram = np.ndarray
+Histogram = host.Counted
 
 
 def send(
@@ -26,22 +26,21 @@ def send(
     receive: Callable[[_live.Sink | None, np.ndarray, list[Histogram]], None],
 ) -> None:
     """Has `receive` called with the reading and the gradients' histograms, when they are `due`."""
-    parts = [reading, *(Binning(each, coerce.DEFAULT_BUCKETS) for each in gradients)]
-    submit(parts, lambda sink, _, found: receive(sink, found[0], found[1:]), due, group=id(due))
+    fields = [reading, *(ToBin(each, DEFAULT_BUCKETS) for each in gradients)]
+    _live.send(fields, lambda sink, found: receive(sink, found[0], found[1:]), due)
 
 
 def fetchable(gradients: Sequence[Tensor]) -> list[Tensor]:
     """What a Session must fetch for `fetched`."""
-    return [reduce.binned(each, coerce.DEFAULT_BUCKETS) for each in gradients]
+    return [reduce.binned(each, DEFAULT_BUCKETS) for each in gradients]
 
 
 def fetched(arrays: Sequence[np.ndarray]) -> list[Histogram]:
-    return list(arrays)
+    return host.counted(Binned.unpack(np.stack(arrays)))
 
 
 def log(sink: _live.Sink, tag: str, histogram: Histogram, scale: float, step: int) -> None:
     """Writes the histogram of a gradient that still holds a loss `scale`."""
-    remedy = "left them out of the histogram"
-    series = Series(tag, metadata("histograms"), options.current(), remedy, masked=True)
-    table = host.table(histogram) / [scale, scale, 1]
-    deliver(sink, Record(series, step, time.time(), host.tally(histogram), table))
+    unscaled = histogram._replace(table=histogram.table / [scale, scale, 1])
+    payload = pending.Histogram(unscaled, DEFAULT_BUCKETS)
+    eager.log(pending.Pending(histogram_series(tag, options.current()), payload, step), sink)

@@ -40,5 +40,5 @@ with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         writer.add_summary(session.run(safesummary.v1.merge_all()), 0)
 
 for_a_gpu = tf.function(lambda x: rows.binned([x, x], 30), jit_compile=True)(tf.constant(LARGE))
-assert (for_a_gpu.numpy() == host.binned(LARGE[None], 30)).all()
+assert (for_a_gpu.numpy() == host.binned(LARGE[None], 30).pack()).all()
 assert not safesummary.status().dropped

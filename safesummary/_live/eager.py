@@ -1,0 +1,52 @@
+"""Summaries whose numbers are at hand: those of eager calls, and those that Python has made."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+
+from .._core import options
+from .._measure import packing
+from .._tf import tf
+from . import writer_thread
+from .deliver import scalar_series
+from .pending import Histogram, Pending, Scalar, Verbatim
+from .record import Series, metadata
+from .sink import Sink
+
+
+def log(pending: Pending, sink: Sink) -> bool:
+    """Returns whether the payload is written.
+
+    A scalar or a histogram of finite numbers always is, so such a call does not wait to hear.
+    """
+    payload: Any = type(pending.payload)(*map(packing.fetch, pending.payload))
+    template, fields = pending._replace(payload=payload, step=packing.fetch(pending.step)).split()
+    called_at, written = time.time(), []
+
+    def job() -> None:
+        written.append(template.deliver(fields, sink, called_at))
+
+    if writer_thread.thread.is_current():
+        job()
+    else:
+        settings = pending.series.options
+        is_routine = isinstance(payload, (Scalar, Histogram)) and payload.is_finite()
+        wait = settings.is_prompt or sink.closed or not is_routine
+        size = payload.values.table.nbytes if isinstance(payload, Histogram) else 0
+        writer_thread.hand_over(job, [sink], size, wait)
+    return written[0] if written else not pending.series.replica
+
+
+def log_scalar(sink: Sink, tag: str, value: float, step: int) -> None:
+    """Like `scalar()`, for a number that is already in Python."""
+    with np.errstate(over="ignore"):
+        number = np.float32(value)
+    log(Pending(scalar_series(tag, options.current()), Scalar(number), step), sink)
+
+
+def log_text(sink: Sink, tag: str, text: str, step: int) -> None:
+    payload = Verbatim(tag, metadata("text"), tf.make_tensor_proto(text).SerializeToString())
+    log(Pending(Series(tag, b"", options.current()), payload, step), sink)

@@ -1,0 +1,109 @@
+"""The moments at which the program waits for its logs: a flush, a close, a verdict and the exit."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import multiprocessing.util
+import os
+import weakref
+
+from .._core import ledger
+from .._core.guard import guard
+from .._tf.context import keep_runtime
+from . import worker, writer_thread
+from .deliver import settle
+from .sink import Sink, everyone, sinks
+
+_FINALIZER_SECONDS = 1.0
+"""The collector can run a finalizer on top of any code, which may hold a lock that we need."""
+
+_finishing_process = os.getpid() if multiprocessing.current_process().name == "MainProcess" else 0
+
+
+def adopt(sink: Sink, owner: object = None) -> None:
+    """Flushes `sink` on the timer and at exit, and closes it as soon as its `owner` is gone."""
+    global _finishing_process
+    if owner is not None:
+        weakref.finalize(owner, _close_for_collected_owner, sink).atexit = False
+    if _finishing_process != os.getpid():
+        _finishing_process = os.getpid()
+        # A forked worker of `multiprocessing` runs these when it ends, but no `atexit` handler.
+        multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+    writer_thread.thread.start()
+
+
+def flush(sink: Sink, last: bool = False, replica: int | None = None) -> None:
+    # A pool ends its workers with a signal, so there any flush may be the last.
+    last = last or multiprocessing.current_process().daemon
+    writer_thread.hand_over(functools.partial(settle, sink, last), [sink], 0, True, replica)
+    sink.flush()
+    sink.raise_error()
+
+
+def close(sink: Sink) -> None:
+    writer_thread.hand_over(functools.partial(_finish, sink), [sink], wait=True)
+    sink.disk.wait()
+    sink.raise_error()
+
+
+def raise_pending(sink: Sink) -> None:
+    """Raises the error or the verdict that is waiting for the program to use `sink` again."""
+    sink.raise_error()
+    stop_if_diverged(sink.run)
+
+
+def stop_if_diverged(run: str) -> None:
+    """Raises `Diverged`, with the logs flushed, if `run` has a verdict."""
+    if ledger.must_stop(run):
+        for sink in sinks():
+            with _quietly(sink):
+                error, sink.error = sink.error, None  # it is for that sink's own next use
+                flush(sink, last=sink.run == run)
+                sink.error = error
+        ledger.stop(run)
+
+
+def _finish(sink: Sink) -> None:
+    settle(sink, last=True)
+    sink.close()
+
+
+def _quietly(sink: Sink) -> guard:
+    return guard(sink.run, "writer", "carried on", lenient=True)
+
+
+def _close_for_collected_owner(sink: Sink) -> None:
+    def finish() -> None:
+        _finish(sink)
+        with _quietly(sink):
+            sink.raise_error()
+
+    with _quietly(sink):
+        writer_thread.queue_foreign_events(sink)
+        writer_thread.enqueue(finish)
+        writer_thread.thread.wait(_FINALIZER_SECONDS)
+        sink.disk.wait(_FINALIZER_SECONDS)
+
+
+@atexit.register
+def _at_exit() -> None:
+    """Closes nothing, because an exit handler of the program's own may still log."""
+    worker.end_threads()
+    writer_thread.catch_up()
+    for sink in everyone():
+        with _quietly(sink):
+            flush(sink, last=True)
+        ledger.count_dropped("writer", sink.forget())
+
+
+def _in_forked_child() -> None:
+    writer_thread.forget()
+    keep_runtime()
+    for sink in everyone():
+        sink.withheld, sink.overview, sink.error = {}, None, None
+        sink.forget()  # or it would write its parent's events again
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

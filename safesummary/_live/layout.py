@@ -1,0 +1,61 @@
+"""The Python end of summaries that leave a graph together: from their arrays to their records."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from .._measure.packing import Packing
+from .pending import Flush, Template
+from .sink import Sink
+
+
+class Destination:
+    """For a traced summary: the default writer of each call, or else the one it was traced with.
+
+    A writer that the function itself makes the default always wins.
+    """
+
+    def __init__(self, sink: Sink | None, follows_call: bool) -> None:
+        self.sink, self.follows_call = sink, follows_call
+
+    def resolve(self, sink_of_call: Sink | None) -> Sink | None:
+        return sink_of_call if sink_of_call and self.follows_call else self.sink
+
+
+class Entry(NamedTuple):
+    template: Template
+    destination: Destination
+    group: int
+    pick: Callable[[list[Any]], Sequence[Any]]
+    """Picks its fields from those of its group."""
+
+
+class Layout:
+    """It holds no part of the graph, so that it can outlive it.
+
+    The arrays come group by group, one for each `record_if`. Where a group was reduced in a
+    branch, its first array says whether that ran.
+    """
+
+    def __init__(self, groups: list[tuple[Packing, bool]], entries: list[Entry]) -> None:
+        """`groups` holds each one's packing, and whether it has a branch."""
+        self._groups, self._entries = groups, entries
+        self.destinations = list(dict.fromkeys(entry.destination for entry in entries))
+        self.flushed = [x.destination.sink for x in entries if x.template.payload_type is Flush]
+        self.is_prompt = any(entry.template.series.options.is_prompt for entry in entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def deliver(self, arrays: Sequence[np.ndarray], sink_of_call: Sink | None, time: float) -> None:
+        fields, start = [], 0
+        for packing, has_branch in self._groups:
+            recorded = not has_branch or arrays[start]
+            first, start = start + has_branch, start + has_branch + len(packing)
+            fields.append(packing.unpack(arrays[first:start]) if recorded else None)
+        for template, destination, group, pick in self._entries:
+            found = fields[group]
+            if found is not None:
+                template.deliver(pick(found), destination.resolve(sink_of_call), time)

@@ -1,0 +1,49 @@
+"""A TF2 writer of TensorFlow's own, as a sink for the drop-in's summaries."""
+
+from __future__ import annotations
+
+import weakref
+
+from .. import _tf
+from .._core.guard import guard
+from .._tf import summaries, tf
+from .._tf.types import SummaryWriter
+from . import writer_thread
+from .sink import Backlog, Sink, events_of
+
+
+class StockSink(Sink):
+    """Such a writer does not tell its directory. Its `flush` is replaced, to wait for us first."""
+
+    is_stock = True
+
+    def __init__(self, writer: SummaryWriter) -> None:
+        self._handle, self._writer = summaries.handle(writer), weakref.ref(writer)
+        super().__init__("", max_queue=0, period=1.0)
+        self.run = f"stock writer {self.number}"
+        weakref.finalize(writer, setattr, self, "closed", True).atexit = False
+        owner, stock_flush = self._writer, type(writer).flush
+
+        def flush() -> object:  # closing the writer and leaving `as_default()` come here too
+            if _tf.in_xla():
+                return tf.no_op()
+            if tf.executing_eagerly():
+                writer_thread.catch_up()
+                self.disk.wait()
+                self.raise_error()
+            return stock_flush(owner())
+
+        writer.flush = _tf.without_autograph(flush)
+
+    def flush(self) -> None:
+        super().flush()
+        if not (self.closed or summaries.is_closed(self._writer())):
+            with guard(self.run, "writer", "carried on"), _tf.eagerly(), tf.device("cpu:0"):
+                summaries.gen_summary_ops.flush_summary_writer(self._handle)
+
+    def _store(self, records: Backlog) -> None:
+        events = list(events_of(records))
+        records.clear()
+        with guard(self.run, "writer"), _tf.eagerly(), tf.device("cpu:0"):
+            for event in events:
+                summaries.gen_summary_ops.import_event(self._handle, event)

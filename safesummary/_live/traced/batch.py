@@ -1,0 +1,218 @@
+"""Gathers the summaries of a traced graph, so that they are reduced and leave it together."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from typing import Hashable, NamedTuple
+
+from ... import _tf
+from ..._core.guard import Fault, guard, report
+from ..._measure.packing import Field, Packing, ToBin, is_worth_a_branch
+from ..._tf import calls, control_flow, op_order, tf
+from ..._tf.types import Bool, Graph, Op, Tensor
+from .. import destination
+from ..layout import Destination, Entry, Layout
+from ..pending import Pending, Template
+from ..ring import RingInputs
+from ..sink import Sink
+from . import callback, compiled, function
+from .ordering import Chain
+
+
+class _Traced(NamedTuple):
+    """A `Pending`, in the graph that holds all its tensors."""
+
+    template: Template
+    fields: list[Field]
+    recorded: Bool
+    record_if: Hashable
+    destination: Destination
+
+
+class _Batches(dict):
+    """A graph's `Batch` for each replica."""
+
+
+class Batch:
+    def __init__(self, graph: Graph, replica: int) -> None:
+        self.chain = Chain()
+        self._graph, self._replica = graph, replica
+        self._summaries: list[tuple[int, _Traced]] = []
+        self._sink_number: Tensor = None
+        self._ring: RingInputs | None = None
+        self._function: function.LoggingFunction
+        self._in_loop = False
+
+    @staticmethod
+    def of(graph: Graph) -> Batch:
+        batches, replica = _tf.state_of(graph, _Batches), replica_chain()
+        if replica not in batches:
+            batches[replica] = Batch(graph, replica)
+        calls.when_traced(graph, batches[replica].build)
+        return batches[replica]
+
+    def add(self, pending: Pending, sink: Sink | None = None) -> None:
+        graph = self._graph
+        if not self._summaries:  # inputs cannot be added once the trace has ended
+            self._function, self._in_loop = function.current(), control_flow.in_loop()
+            if _tf.in_xla():
+                self._ring = _ring_inputs(compiled.Caller())
+            else:
+                self._sink_number = _sink_number()
+
+        def capture(field: Field) -> Field:
+            if isinstance(field, ToBin):
+                return ToBin(*map(capture, field))
+            return graph.capture(field) if _tf.is_tensor(field) else field
+
+        template, fields = pending.split()
+        recorded = capture(pending.recorded)
+        target = Destination(sink, follows_call=False) if sink else destination.current()
+        record_if = None if recorded is True else pending.record_if
+        traced = _Traced(template, list(map(capture, fields)), recorded, record_if, target)
+        self._summaries.append((op_order.position(), traced))
+        self._function.is_prompt |= pending.series.options.is_prompt
+        self._function.destinations.add(target)
+        self._function.unbuilt.setdefault(id(self), []).append(pending.series.tag)
+
+    def build(self) -> None:
+        """Runs when the graph's trace has ended."""
+        summaries, self._summaries = self._summaries, []
+        if summaries:
+            del self._function.unbuilt[id(self)]
+        elif not self.chain.inputs:
+            return
+        # XLA leaves checks out, and another replica's may stand before a collective.
+        before_checks = not self._ring and len(_tf.state_of(self._graph, _Batches)) == 1
+        with guard("tf.function"), _tf.unobserved(), calls.apart(self._graph):
+            self.chain.extend(self._graph, summaries, self._carry, before_checks)
+
+    def _carry(self, summaries: list[_Traced]) -> Op:
+        groups: dict[Hashable, list[_Traced]] = collections.defaultdict(list)
+        for summary in summaries:
+            groups[summary.record_if].append(summary)
+        conditions = [_any([each.recorded for each in group]) for group in groups.values()]
+        if self._ring:
+            with _tf.compiled():
+                return self._append_to_ring(self._ring, summaries, groups, conditions)
+
+        def hand_over() -> list[Tensor]:
+            # One group needs no branch of its own inside the one that this is built in.
+            inner = conditions if len(groups) > 1 else [True]
+            layout, tensors, _ = _pack(summaries, groups, inner)
+            carrier = callback.Callback(layout, self._replica)
+            self._function.carriers.add(carrier)
+            return carrier.build(self._sink_number, tensors).outputs
+
+        return _tf.only_if(_any(conditions), hand_over)[0].op
+
+    def _append_to_ring(
+        self,
+        ring: RingInputs,
+        summaries: list[_Traced],
+        groups: dict[Hashable, list[_Traced]],
+        conditions: list[Bool],
+    ) -> Op:
+        layout, tensors, alarms = _pack(summaries, groups, conditions)
+        kind = compiled.frame_format(layout, tensors)
+        self._function.carriers.add(kind)
+        self._function.add_rows(kind.rows, self._in_loop)
+        shared = collections.Counter(id(each.recorded) for each in summaries)
+        flags = {id(each.recorded): each.recorded for each in summaries}
+        records = tf.add_n([tf.cast(flags[key], tf.int64) * count for key, count in shared.items()])
+        return compiled.append(ring, kind, tensors, records, tf.reduce_any([False, *alarms]))
+
+
+def add(pending: Pending, sink: Sink | None = None) -> None:
+    """Has `pending` delivered whenever this graph runs: to `sink`, or to the default writer."""
+    if control_flow.in_vectorized_map():
+        detail = "a summary inside it may see only the first row"
+        report("vectorized_map", Fault("vectorized", detail, "log its result to see all", None))
+    if _tf.in_xla() and control_flow.in_loop_condition():
+        raise Fault(
+            "xla", "XLA lets the condition of a loop have no effect: log in the loop's body"
+        )
+    Batch.of(tf.compat.v1.get_default_graph()).add(pending, sink)
+
+
+def replica_chain() -> int:
+    """Each replica's summaries are chained on their own, or a collective could deadlock.
+
+    The replicas inside one XLA program share a ring, and so a chain.
+    """
+    return 0 if _tf.in_xla() else _tf.replica_id()
+
+
+def keep_in_order(tensor: Tensor) -> Tensor:
+    """Makes the ops that take `tensor` run in their place among the graph's summaries."""
+    for graph in reversed(list(calls.enclosing_graphs())):
+        with calls.inside(graph):
+            tensor = graph.capture(tensor)
+        Batch.of(graph).chain.inputs[id(tensor)] = tensor
+    return tensor
+
+
+def _sink_number() -> Tensor:
+    """An input of the function being traced: the number of the sink that each call writes to."""
+
+    def supply() -> list[Tensor]:
+        if tf.executing_eagerly():
+            return [callback.number_of_default_sink()]
+        around, (*_, graph) = destination.current(), calls.enclosing_graphs()  # of the caller
+        if around.follows_call or not around.sink:
+            return [_sink_number()]
+        with calls.inside(graph):
+            number = tf.constant(around.sink.number, tf.int32)
+        return [keep_in_order(number)]
+
+    inputs = [calls.Input(tf.TensorSpec([], tf.int32))]
+    return keep_in_order(*calls.call_time_inputs(("sink", replica_chain()), supply, inputs))
+
+
+def _ring_inputs(caller: compiled.Caller) -> RingInputs:
+    """Inputs of the function being traced. Each call gets those of the device that it runs on."""
+    own, (*_, graph) = function.current(), calls.enclosing_graphs()
+    is_reused = own.is_for_dataset or _tf.is_gradient(graph)
+
+    def supply() -> list[Tensor]:
+        if tf.executing_eagerly():
+            return list(compiled.begin_call(own, caller, is_reused))
+        return list(_ring_inputs(caller.seen_from_outside()))
+
+    counters, *rest = calls.call_time_inputs(("ring", caller), supply, compiled.INPUTS)
+    return RingInputs(keep_in_order(counters), *map(tf.compat.v1.get_default_graph().capture, rest))
+
+
+def _pack(
+    summaries: list[_Traced], groups: dict[Hashable, list[_Traced]], conditions: list[Bool]
+) -> tuple[Layout, list[Tensor], list[Tensor]]:
+    """Builds the reductions. Gives the arrays' layout, the arrays, and under XLA their alarms."""
+    packings, entries = [], {}
+    tensors: list[Tensor] = []
+    alarms: list[Tensor] = []
+    for number, (group, condition) in enumerate(zip(groups.values(), conditions)):
+        fields, packing = [field for each in group for field in each.fields], Packing()
+        branch = condition if is_worth_a_branch(fields) else True
+        places: list[int] = []
+
+        def pack() -> list[Tensor]:
+            packed, places[:] = packing.pack(fields)  # noqa: B023
+            return packed
+
+        packed = _tf.only_if(branch, pack)
+        tensors += packed if branch is True else [branch, *packed]
+        alarms += packing.alarms(packed) if _tf.in_xla() else []
+        packings.append((packing, branch is not True))
+        for each in group:
+            own, places = places[: len(each.fields)], places[len(each.fields) :]
+            pick = operator.itemgetter(*own)
+            entries[id(each)] = Entry(each.template, each.destination, number, pick)
+    return Layout(packings, [entries[id(each)] for each in summaries]), tensors, alarms
+
+
+def _any(conditions: list[Bool]) -> Bool:
+    if any(condition is True for condition in conditions):
+        return True
+    distinct = list({id(condition): condition for condition in conditions}.values())
+    return distinct[0] if len(distinct) == 1 else tf.reduce_any(distinct)

@@ -1,0 +1,55 @@
+"""The carrier outside XLA: an op that hands a batch's arrays to the writer thread."""
+
+from __future__ import annotations
+
+import functools
+import time
+from typing import Sequence
+
+import numpy as np
+
+from ... import _tf
+from ..._core import ledger
+from ..._tf import calls, tf
+from ..._tf.types import Op, Tensor
+from .. import destination, flushing, sink, writer_thread
+from ..layout import Layout
+
+_RECORD_BYTES = 256
+
+
+class Callback:
+    def __init__(self, layout: Layout, replica: int) -> None:
+        self._layout, self._replica = layout, replica
+        self._stopping: list[str] = []
+
+    def build(self, sink_number: Tensor, tensors: Sequence[Tensor]) -> Op:
+        return calls.in_python(self, [sink_number, *tensors])
+
+    def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
+        for run in self._stopping:  # a loop inside one function never reaches the next call
+            flushing.stop_if_diverged(run)
+        layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
+        sinks = set(filter(None, [each.resolve(sink_of_call) for each in layout.destinations]))
+        job = functools.partial(layout.deliver, arrays, sink_of_call, time.time())
+        size = len(layout) * _RECORD_BYTES + sum(map(_size, arrays))
+        writer_thread.hand_over(job, sinks, size, layout.is_prompt, self._replica)
+        for each in filter(None, layout.flushed):
+            flushing.flush(each, replica=self._replica)
+        if layout.is_prompt:
+            self._stopping = [each.run for each in sinks if ledger.must_stop(each.run)]
+            for each in sinks:
+                each.raise_error()
+        return True
+
+
+def number_of_default_sink() -> Tensor:
+    """What stands for the default writer of an eager call. No sink has the number 0."""
+    default = destination.default_sink()
+    return _tf.constant(default.number if default else 0, tf.int32)
+
+
+def _size(array: np.ndarray | bytes) -> int:
+    if isinstance(array, bytes):
+        return len(array)
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes

@@ -1,0 +1,101 @@
+"""The carrier under XLA: ops that append a batch's arrays to their device's ring, as a frame."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from ... import _tf
+from ..._tf import calls, devices, summaries, tf
+from ..._tf.types import Bool, Op, Tensor
+from .. import destination, ring, writer_thread
+from ..layout import Layout
+from ..ring import ROWS, WIDTH, FrameFormat, RingInputs
+from ..sink import Sink
+from .function import LoggingFunction
+
+INPUTS = [
+    calls.Input(tf.TensorSpec([3], tf.int64), is_variable=True),
+    calls.Input(tf.TensorSpec([ROWS, WIDTH], tf.int64), is_variable=True),
+    calls.Input(tf.TensorSpec([], tf.int64)),
+]
+
+
+class Caller(NamedTuple):
+    """What the functions around a compiled one have settled about its calls."""
+
+    device: str = ""
+    """What their device scopes ask for."""
+    replica: int = 0
+    sink: Sink | None = None
+    """The writer that one of them has made the default."""
+
+    def seen_from_outside(self) -> Caller:
+        """With what the graph that is now making the call adds."""
+        around = destination.current()
+        sink = self.sink or (None if around.follows_call else around.sink)
+        if _tf.called_from_xla():
+            return self._replace(sink=sink)
+        device = devices.merge(devices.scope_device(), self.device)
+        return Caller(device, self.replica or _tf.replica_id(), sink)
+
+
+def begin_call(function: LoggingFunction, caller: Caller, is_reused: bool) -> RingInputs:
+    """The inputs for one eager call of `function`, or for all of them if they are reused.
+
+    Only a thread or a disk that is behind makes this wait.
+    """
+    device = devices.xla_device(devices.merge(devices.scope_device(), caller.device))
+    own = ring.on(device, caller.replica or _tf.replica_id())
+    sink, rows = caller.sink or destination.default_sink(), 0 if is_reused else function.most_rows
+    sinks = set(filter(None, (each.resolve(sink) for each in function.destinations)))
+    for each in sinks:
+        writer_thread.queue_foreign_events(each)
+    prompt = [each for each in sinks if each.stores_at_once() and not each.is_stock]
+    if prompt or not own.has_room(rows):
+        writer_thread.catch_up()
+    for each in sinks:
+        if each in prompt or each.is_behind():
+            each.disk.wait()
+    called_at = None if is_reused else time.time()
+    inputs = own.begin_call(writer_thread.next_in_order(), called_at, sink, rows, function)
+    if is_reused and function.is_for_dataset:  # a dataset keeps no Python object of its inputs
+        function.carriers.add(inputs.counters.ref())
+    writer_thread.thread.start()
+    return inputs
+
+
+def frame_format(layout: Layout, tensors: Sequence[Tensor]) -> FrameFormat:
+    return FrameFormat(
+        layout, [(np.dtype(x.dtype.as_numpy_dtype), tuple(x.shape)) for x in tensors]
+    )
+
+
+def append(
+    inputs: RingInputs, kind: FrameFormat, tensors: Sequence[Tensor], records: Tensor, is_bad: Bool
+) -> Op:
+    """Appends `tensors`, which hold so many `records`. With none, it appends nothing."""
+    header = [tf.constant([kind.number], tf.int64), tf.reshape(inputs.call_index, [1])]
+    words = tf.concat([*header, *map(_words, tensors)], 0)
+    frame = tf.reshape(tf.pad(words, [[0, kind.rows * WIDTH - words.shape[0]]]), [-1, WIDTH])
+
+    written, unfetched, _ = tf.unstack(summaries.read(inputs.counters, tf.int64), 3)
+    room = tf.where(is_bad, np.int64(ROWS), np.int64(ROWS - ring.RESERVED_ROWS))
+    kept = tf.cast((unfetched + kind.rows <= room) & (records > 0), tf.int64)
+    # A branch could make XLA copy the ring, so a frame that is not kept writes back what is there.
+    places = (written + tf.range(kind.rows, dtype=tf.int64)) % ROWS
+    old = tf.gather(summaries.read(inputs.rows, tf.int64), places)
+    scatter = tf.raw_ops.ResourceScatterNdUpdate(
+        ref=inputs.rows, indices=places[:, None], updates=tf.where(kept > 0, frame, old)
+    )
+    change = tf.stack([kept * kind.rows, kept * kind.rows, (1 - kept) * records])
+    with tf.control_dependencies([scatter]):
+        return tf.raw_ops.AssignAddVariableOp(resource=inputs.counters, value=change)
+
+
+def _words(tensor: Tensor) -> Tensor:
+    if tensor.dtype.is_floating:
+        tensor = tf.bitcast(tensor, tf.as_dtype(f"int{8 * tensor.dtype.size}"))
+    return tf.reshape(tf.cast(tensor, tf.int64), [-1])

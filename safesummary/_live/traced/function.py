@@ -1,0 +1,70 @@
+"""What a traced function logs, with the functions that it calls, and what each call waits for."""
+
+from __future__ import annotations
+
+from ... import _tf
+from ..._core.guard import Fault, report
+from ..._tf import calls, control_flow, tf
+from .. import destination, flushing, ring, writer_thread
+from ..layout import Destination
+
+_kept_for_datasets: list[LoggingFunction] = []
+"""A dataset can run its function long after Python has dropped both, and its end goes unseen."""
+
+
+class LoggingFunction:
+    """It lives as long as its graph or that of a caller, and holds no part of either.
+
+    Attributes:
+        carriers: the callbacks and frame formats that a call may need, which it keeps alive.
+        most_rows: how many rows of a ring one call can fill.
+        is_prompt: whether `strict` or `stop_after` needs each call's records before the next.
+        unbuilt: the tags that have been traced, but have no ops yet.
+    """
+
+    def __init__(self) -> None:
+        self.carriers: set[object] = set()
+        self.destinations: set[Destination] = set()
+        self.most_rows = 0
+        self.is_prompt = False
+        self.unbuilt: dict[int, list[str]] = {}
+        self.is_hooked = self.is_for_dataset = False
+
+    def add_rows(self, rows: int, in_loop: bool) -> None:
+        self.most_rows = min(self.most_rows + rows, ring.CALL_ROWS)
+        if rows and in_loop:
+            self.most_rows = ring.CALL_ROWS
+
+    def before_call(self) -> None:
+        if not tf.executing_eagerly():
+            self._join_caller()
+        elif self.is_prompt:
+            writer_thread.catch_up()
+            default = destination.default_sink()
+            for sink in filter(None, (each.resolve(default) for each in self.destinations)):
+                flushing.raise_pending(sink)
+        for tags in self.unbuilt.values():
+            detail = "TensorFlow did not tell us when the trace of its function ended"
+            for tag in tags:
+                report(tag, Fault("trace", detail, error=None), "")
+
+    def _join_caller(self) -> None:
+        if calls.function_graph() is not None:
+            caller = current()
+            caller.carriers.add(self)
+            caller.destinations |= {*self.destinations, destination.current()}
+            caller.is_prompt |= self.is_prompt
+            caller.add_rows(self.most_rows, control_flow.in_loop() or self.is_for_dataset)
+
+
+def current() -> LoggingFunction:
+    """That of the `tf.function` being traced."""
+    *_, graph = calls.enclosing_graphs()
+    function = _tf.state_of(graph, LoggingFunction)
+    if not function.is_hooked:
+        calls.before_each_call(graph, function.before_call)
+        function.is_hooked = True
+        function.is_for_dataset = control_flow.is_dataset_function(graph)
+        if function.is_for_dataset and not control_flow.is_dataset_loop(graph):
+            _kept_for_datasets.append(function)
+    return function

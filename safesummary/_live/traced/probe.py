@@ -1,0 +1,56 @@
+"""Proves, once in a process, that what a traced function sends does arrive.
+
+The way out of a graph leans on TensorFlow's private parts, which a later release may move.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from ... import _tf
+from ..._core import ledger, options
+from ..._core.guard import explain, swallowed
+from ..._core.signals import raised_by_handler
+from ..._tf import summaries, tf
+from .. import writer_thread
+from ..pending import Message, Pending
+from ..record import Series
+from . import batch
+
+
+@functools.lru_cache(maxsize=None)
+def works() -> bool:
+    try:
+        problem = None if _arrivals() == [1, 2] else "a trial summary did not arrive"
+    except Exception as error:
+        if raised_by_handler(error):
+            raise
+        problem = explain(error)
+    if problem:
+        swallowed.append(("probe", True, problem))
+        ledger.say(
+            f"summaries cannot leave a tf.function in the usual way on TensorFlow {_tf.VERSION} "
+            f"({problem}). They are built from plain ops, which is slower and cannot be done "
+            "under XLA, and `watch` does not see traced steps."
+        )
+    return not problem
+
+
+def _arrivals() -> list[int]:
+    arrived: list[int] = []
+    series = Series("probe", b"", options.Options())
+
+    def send(number: int) -> None:
+        message = Message(
+            lambda _, found: arrived.append(int(found[0])), tf.constant(number, tf.int64)
+        )
+        batch.Batch.of(tf.compat.v1.get_default_graph()).add(Pending(series, message))
+
+    def outer() -> None:
+        send(1)
+        tf.function(lambda: send(2), autograph=False)()
+
+    with tf.init_scope(), tf.device(None), tf.device("cpu:0"), summaries.without_writer():
+        tf.function(outer, autograph=False)()
+    writer_thread.catch_up()
+    return arrived

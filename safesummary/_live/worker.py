@@ -1,0 +1,157 @@
+"""A background thread that runs one function whenever it is asked to.
+
+Python raises Ctrl-C in the main thread, between any two of its instructions. So a caller only
+puts a request on a queue and waits on a lock of its own, neither of which it can leave half done.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import queue
+import sys
+import threading
+import time
+import weakref
+from typing import Callable
+
+from .._core import ledger
+
+BEHIND_SECONDS = 0.5
+"""A worker is behind once one run of its function has lasted this long."""
+_IDLE_SECONDS = 1.0
+_FORK_SECONDS = 10.0
+
+
+class _ThisThread(threading.local):
+    worker: Worker | None = None
+    paused: tuple[Worker, ...] = ()
+    """The workers that this thread holds still while it forks."""
+
+
+_this_thread = _ThisThread()
+_workers: weakref.WeakValueDictionary[int, Worker] = weakref.WeakValueDictionary()
+exiting = False
+"""From the exit handler on, there are no threads, and each caller runs the function itself."""
+
+
+class Worker:
+    """With a `period` it also runs unasked. Without one, its thread ends when it is idle."""
+
+    def __init__(self, work: Callable[[], None], period: float | None = None) -> None:
+        self._work, self._period = work, period
+        self._reset()
+        _workers[id(self)] = self
+
+    def _reset(self) -> None:
+        self._requests: queue.SimpleQueue[threading.Lock | None] = queue.SimpleQueue()
+        """Each is None, or the lock on which its caller waits."""
+        self._serving, self._working = threading.Lock(), threading.Lock()
+        self._began: float | None = None
+
+    def is_current(self) -> bool:
+        return _this_thread.worker is self
+
+    def is_behind(self) -> bool:
+        began = self._began
+        return began is not None and time.monotonic() - began > BEHIND_SECONDS
+
+    def start(self) -> None:
+        """Makes sure of a thread. One too many does no harm, because it ends at once."""
+        if self._serving.locked():
+            return
+        if not exiting:
+            with contextlib.suppress(RuntimeError):  # the process can have no more threads
+                _thread.start_new_thread(self._serve, (self._period or _IDLE_SECONDS,))
+                return
+        self._serve(0)
+
+    def wake(self) -> None:
+        self._requests.put(None)
+        self.start()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Returns once the function has run from its start to its end.
+
+        A finalizer or a signal handler can come here on top of code that the worker itself needs
+        to finish. Then this only asks.
+        """
+        done, deadline = threading.Lock(), time.monotonic() + (timeout or float("inf"))
+        done.acquire()
+        self._requests.put(done)
+        self.start()
+        if _this_thread.worker or _this_thread.paused or ledger.lock._is_owned():  # type: ignore[attr-defined]
+            return
+        while not (sys.is_finalizing() or done.acquire(timeout=0.1) or time.monotonic() > deadline):
+            self.start()
+
+    def _serve(self, patience: float) -> None:
+        while self._serving.acquire(blocking=False):
+            outer, _this_thread.worker = _this_thread.worker, self
+            try:
+                while self._serve_once(0 if exiting else patience):
+                    pass
+            finally:
+                _this_thread.worker = outer
+                self._serving.release()
+            if self._requests.empty():
+                return
+
+    def _serve_once(self, patience: float) -> bool:
+        """False if nobody asked, and the thread may end."""
+        requests = []
+        with contextlib.suppress(queue.Empty):
+            requests.append(self._requests.get(timeout=patience))
+            while not self._requests.empty():
+                requests.append(self._requests.get())
+        if not requests and (exiting or not (self._period and patience)):
+            return False
+        try:
+            with self._working:
+                self._began = time.monotonic()
+                self._work()
+        finally:
+            self._began = None
+            for done in filter(None, requests):
+                done.release()
+        return True
+
+
+def end_threads() -> None:
+    """For the exit: Python aborts if it ends while another thread is inside TensorFlow."""
+    global exiting
+    exiting = True
+    for worker in _all():
+        if worker._serving.locked():
+            worker._requests.put(None)
+            with worker._serving:
+                pass
+
+
+def _all() -> list[Worker]:
+    return [worker for worker in (ref() for ref in _workers.valuerefs()) if worker is not None]
+
+
+def _pause_for_fork() -> None:
+    """A child that is made in the middle of a write would write its half again."""
+    others = (worker for worker in _all() if not worker.is_current())
+    _this_thread.paused = tuple(w for w in others if w._working.acquire(timeout=_FORK_SECONDS))
+
+
+def _resume_in_parent() -> None:
+    paused, _this_thread.paused = _this_thread.paused, ()
+    for worker in paused:
+        worker._working.release()
+
+
+def _reset_in_child() -> None:
+    _this_thread.paused = ()
+    for worker in _all():
+        worker._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_pause_for_fork, after_in_parent=_resume_in_parent, after_in_child=_reset_in_child
+    )
