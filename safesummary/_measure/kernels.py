@@ -7,6 +7,7 @@ Each takes a vector of any real dtype. None holds an Inf constant, which would t
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ FLOAT64_MAX = float(np.finfo(np.float64).max)
 
 MAX_PAIRED = 128
 """The table for counting pairs grows with the square of the number of buckets."""
+
+
+class Grid(NamedTuple):
+    """Equal buckets. `scale` keeps the span of float64 values finite, and is in the other two."""
+
+    scale: Tensor | None
+    start: Tensor
+    width: Tensor
 
 
 def _positive_limits() -> list[float]:
@@ -68,14 +77,15 @@ def or_zero(low: Tensor, high: Tensor) -> list[Tensor]:
 
 def bucket_counts(values: Values, low: Tensor, high: Tensor, buckets: Int, lanes: int) -> Tensor:
     """Counts for `buckets` equal buckets from `low` to `high`, then for NaN, +Inf and -Inf."""
-    slots = tf.cast(bucket_slots(values, low, high, buckets), tf.int32)
+    slots = tf.cast(bucket_slots(values, grid(low, high, buckets, values.dtype), buckets), tf.int32)
     return count(slots, buckets + NONFINITE_SLOTS, lanes)
 
 
 def paired_counts(values: Values, low: Tensor, high: Tensor, buckets: int) -> Tensor:
     """`bucket_counts` for an even number of values, two at a time: a CPU scatters one by one."""
     side = buckets + NONFINITE_SLOTS
-    first, second = (bucket_slots(part, low, high, buckets) for part in tf.split(values, 2))
+    edges = grid(low, high, buckets, values.dtype)
+    first, second = (bucket_slots(part, edges, buckets) for part in tf.split(values, 2))
     # Adding 2**23 leaves a small whole number in a float's low bits, for less than a cast costs.
     bits = tf.bitcast(first * np.float32(side) + second + np.float32(1 << 23), tf.int32)
     pairs = tf.bitwise.bitwise_and(bits, 0xFFFF)
@@ -88,7 +98,7 @@ def bucket_table(packed: Tensor, dtype: DType) -> Tensor:
     """Rows of left edge, right edge and count, rounded as stock's are."""
     low, high, counts = Binned.unpack(packed)[:3]
     buckets = tf.size(counts)
-    scale, start, width = _grid(low, high, buckets, dtype)
+    scale, start, width = grid(low, high, buckets, dtype)
     inner = start + width * tf.cast(tf.range(1, buckets), tf.float64)
     inner = inner if scale is None else inner / scale
     return tf.stack([tf.concat([[low], inner], 0), tf.concat([inner, [high]], 0), counts], axis=1)
@@ -114,9 +124,9 @@ def limit_counts(values: Values) -> list[Tensor]:
     return [counts, *finite_range(values), tf.reduce_sum(exact), tf.reduce_sum(exact * exact)]
 
 
-def bucket_slots(values: Values, low: Tensor, high: Tensor, buckets: Int) -> Tensor:
-    """Each value's slot, as float32. The bounds may differ from row to row."""
-    scale, start, width = _grid(low, high, buckets, values.dtype)
+def bucket_slots(values: Values, edges: Grid, buckets: Int) -> Tensor:
+    """Each value's slot, as float32. The grid may differ from row to row."""
+    scale, start, width = edges
     values = widen(values)
     finite = tf.abs(values) <= tf.constant(values.dtype.max, values.dtype)
     offset = tf.cast(values, tf.float64)
@@ -134,14 +144,13 @@ def _or_kind(values: Tensor, finite: Tensor, bucket: Tensor, buckets: Int) -> Te
     return tf.where(finite, bucket, tf.where(values > 0, posinf, tf.where(values < 0, neginf, nan)))
 
 
-def _grid(low: Tensor, high: Tensor, buckets: Int, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
-    """A factor that keeps `high - low` finite, and the scaled start and bucket width."""
+def grid(low: Tensor, high: Tensor, buckets: Int, dtype: DType) -> Grid:
     one, scale = tf.ones([], tf.float64), None
     if dtype == tf.float64:
         scale = tf.where(high / 2 - low / 2 > FLOAT64_MAX / 2, one / 4, one)
         low, high = low * scale, high * scale
     # Not a constant divisor, for the reason given in `bucket_slots`.
-    return scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one)
+    return Grid(scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one))
 
 
 def count(slots: Tensor, length: Int, lanes: int = 1) -> Tensor:

@@ -23,8 +23,9 @@ def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     low = tf.cast(tf.math.unsorted_segment_min(low, owners, count), tf.float64)
     high = tf.cast(tf.math.unsorted_segment_max(high, owners, count), tf.float64)
     low, high = kernels.or_zero(low, high)
-    row_low, row_high = (tf.gather(bound, owners)[:, None] for bound in (low, high))
-    slots = tf.cast(kernels.bucket_slots(matrix, row_low, row_high, buckets), tf.int32)
+    _, start, width = kernels.grid(low, high, buckets, tf.float32)
+    of_rows = kernels.Grid(None, *(tf.gather(each, owners)[:, None] for each in (start, width)))
+    slots = tf.cast(kernels.bucket_slots(matrix, of_rows, buckets), tf.int32)
     length = buckets + NONFINITE_SLOTS
     counts = kernels.count(slots + (owners * length).astype("int32")[:, None], count * length)
     found = Binned.of_slots(low, high, tf.reshape(counts, [count, length]))
