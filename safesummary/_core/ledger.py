@@ -20,12 +20,13 @@ where a run that died would otherwise keep its last good loss."""
 
 
 class Diverged(RuntimeError):
-    """One tag was non-finite in `stop_after` records in a row.
+    """A tag was non-finite in `stop_after` records in a row, or `bad_update` ended the run.
 
     Attributes:
         tag: the first of the run's tags that are not finite.
         step: where that tag stopped being finite, or None if no step reached Python.
         run: the log directory.
+        finding: what `watch` found, if it was watch that ended the run. Otherwise None.
     """
 
     __module__ = "safesummary"
@@ -33,6 +34,7 @@ class Diverged(RuntimeError):
     tag: str = ""
     step: int | None = None
     run: str = ""
+    finding: Finding | None = None
 
 
 class Tally(NamedTuple):
@@ -71,9 +73,11 @@ class Status(_Seen):
         nonfinite: by tag, in the order in which they were first seen.
         dropped: how many summaries were not written, by cause.
         findings: what `watch` has found.
+        skipped_updates: how many updates `bad_update` has kept from being applied.
     """
 
     findings: tuple[Finding, ...] = ()
+    skipped_updates: int = 0
 
 
 class Streak(NamedTuple):
@@ -107,6 +111,9 @@ class _State:
         self.unwritten: dict[str, list[int]] = {}
         self.dropped: collections.Counter[str] = collections.Counter()
         self.findings: list[Finding] = []
+        self.skipped_updates = 0
+        self.logged: set[str] = set()
+        """Those of the non-finite tags that went to a log. Watch judges its own without one."""
 
 
 lock = threading.RLock()
@@ -134,7 +141,7 @@ def status() -> Status:
                 seen = nonfinite.get(tag, NonFinite(None, None, 0, 0, 0, 0))
                 nonfinite[tag] = NonFinite(*seen[:2], *_add(seen[2:], more))
         result = Status(nonfinite, dict(_state.dropped))
-        result.findings = tuple(_state.findings)
+        result.findings, result.skipped_updates = tuple(_state.findings), _state.skipped_updates
     return result
 
 
@@ -170,6 +177,11 @@ def add_finding(finding: Finding) -> None:
     _state.findings.append(finding)
 
 
+def count_skipped_update() -> None:
+    with lock:
+        _state.skipped_updates += 1
+
+
 def run_named(run: str) -> Run:
     return _state.runs[run]
 
@@ -192,6 +204,7 @@ def observe(
             state.streaks.pop(tag, None)
             state.finite.add(tag)
             return 0
+        _state.logged.update([tag] if run or not tag.startswith("watch/") else [])
         seen = _state.nonfinite.get(tag, NonFinite(step, step, 0, 0, 0, 0))
         _state.nonfinite[tag] = NonFinite(seen.first_step, step, *_add(seen[2:], (1, *tally[1:])))
         since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
@@ -237,18 +250,25 @@ def describe(nonfinite: dict[str, NonFinite]) -> str:
 
 @atexit.register
 def say_digest() -> None:
-    nonfinite, dropped = status()
+    nonfinite, dropped = seen = status()
     idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
     if idle and _may_train() and options.current().stop_after:
         say(
             "stop_after is set, but nothing was logged for it to judge. "
             "Log the loss, as Keras' TensorBoard callback does, or add --watch."
         )
-    if nonfinite:
+    logged = {
+        tag: nonfinite[tag] for tag in nonfinite if tag in {*_state.logged, *_state.unwritten}
+    }
+    if logged:
         say(
-            f"this run logged non-finite values: {describe(nonfinite)}. "
+            f"this run logged non-finite values: {describe(logged)}. "
             "`safesummary report LOGDIR` shows where they began."
         )
+    if seen.skipped_updates:
+        say(f"this run skipped {seen.skipped_updates} of its updates, as `bad_update` asked.")
+    elif seen.findings and not logged:
+        say(f"this run was not finite at update {seen.findings[0].update}, as explained above.")
     if dropped:
         causes = ", ".join(f"{cause}: {count}" for cause, count in sorted(dropped.items()))
         say(f"this run dropped {sum(dropped.values())} of its summaries ({causes}).")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     Fraction = Literal["always", "nonfinite"]
     NanLoss = Literal["raise", "stop", "continue"]
+    BadUpdate = Literal["apply", "skip", "stop"]
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -35,6 +36,8 @@ class Options(NamedTuple):
     disable: bool = False
     watch: bool = False
     watch_histograms: int | None = None
+    bad_update: str = "apply"
+    save_findings: str | os.PathLike[str] | None = None
 
     @property
     def is_prompt(self) -> bool:
@@ -76,6 +79,14 @@ RULES = {
     "disable": _switch("stock behaviour throughout"),
     "watch": _switch("check each update, and name the op where NaN or Inf is born"),
     "watch_histograms": _count("with watch, log each gradient's histogram every so many updates"),
+    "bad_update": _choice(
+        "apply", "skip", "stop", help="what to do with an update that is not finite; implies watch"
+    ),
+    "save_findings": Rule(
+        "a directory or None",
+        lambda value: value is None or (isinstance(value, (str, os.PathLike)) and value != ""),
+        "where to save each finding with its batch and weights; implies watch",
+    ),
 }
 
 _current: Options | None = None
@@ -121,6 +132,8 @@ def configure(
     disable: bool = KEEP,
     watch: bool = KEEP,
     watch_histograms: int | None = KEEP,
+    bad_update: BadUpdate = KEEP,
+    save_findings: str | os.PathLike[str] | None = KEEP,
 ) -> None:
     """Changes the given options for the whole process, and leaves the others as they are.
 
@@ -131,10 +144,15 @@ def configure(
     chosen = {name: value for name, value in locals().items() if value is not KEEP}
     global _current
     was_watching = current().watch
-    _current = current()._replace(**chosen)
+    _current = _with_implied(current()._replace(**chosen))
     if _current.watch and not was_watching:
         for listener in on_watch:
             listener()
+
+
+def _with_implied(chosen: Options) -> Options:
+    needs_watch = chosen.bad_update != "apply" or chosen.save_findings is not None
+    return chosen._replace(watch=chosen.watch or needs_watch)
 
 
 def variable(name: str) -> str:
@@ -148,6 +166,8 @@ def parse(name: str, text: str, spelled: str) -> Any:
         truths = dict.fromkeys(("1", "true", "yes", "on"), True)
         truths.update(dict.fromkeys(("0", "false", "no", "off"), False))
         value = truths.get(value, text)
+    elif name == "save_findings" and value != "none":
+        value = text
     elif value.isdecimal():
         value = int(value)
     elif value == "none":
@@ -170,4 +190,4 @@ def _from_environment() -> Options:
         if key.startswith(ENV_PREFIX) and text:
             name = key[len(ENV_PREFIX) :].lower()
             options[name] = parse(name, text, spelled=key)
-    return Options(**options)
+    return _with_implied(Options(**options))

@@ -14,7 +14,9 @@ from . import patch, watch_routes
 from .routes import ROUTES, Route
 
 if TYPE_CHECKING:
-    from .._core.options import Fraction, NanLoss
+    import os
+
+    from .._core.options import BadUpdate, Fraction, NanLoss
 
 _lock = threading.RLock()
 _installed = False
@@ -51,6 +53,8 @@ def install(
     disable: bool = KEEP,
     watch: bool = KEEP,
     watch_histograms: int | None = KEEP,
+    bad_update: BadUpdate = KEEP,
+    save_findings: str | os.PathLike[str] | None = KEEP,
 ) -> Installation:
     """Makes TensorFlow's own summary functions safe, now or when TensorFlow is imported.
 
