@@ -4,7 +4,7 @@ VENV ?= .venv
 PACKAGES ?= -e ".[tensorflow,test,bench]"
 INSTALL ?= $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test smoke bench lint
+.PHONY: demo test smoke bench bench-gpu lint
 
 demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
@@ -19,6 +19,9 @@ smoke: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+bench-gpu: $(VENV)/installed
+	$(VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 lint: $(VENV)/installed
 	$(INSTALL) ruff mypy

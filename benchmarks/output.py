@@ -16,6 +16,8 @@ TITLES = {
     "watch": "A healthy step under watch",
     "saves": "Saving a checkpoint",
     "report": "safesummary report",
+    "steps": "One training step",
+    "session": "One step of a Session",
 }
 
 
@@ -41,7 +43,13 @@ def markdown(results):
             for row in results["soak"]
         ]
         parts.append(table("Soak", ["", "resident MB at each fifth", "dropped"], lines))
-    if results["targets"]:
+    if results.get("counting"):
+        lines = [[row["case"], row["contender"], _time(row)] for row in results["counting"]]
+        parts.append(table("One large histogram, and other ways to count", ["", "", "ms"], lines))
+    if results.get("aims"):
+        header = ["", "", "its time over that of", "is", "aim", ""]
+        parts.append(table("Aims on a GPU", header, list(map(_aim, results["aims"]))))
+    if results.get("targets"):
         lines = [
             [
                 row["case"],
@@ -86,6 +94,12 @@ def plot(results, path):
     all_axes[0].set_ylabel("ms per histogram")
     all_axes[0].legend(fontsize=8)
     figure.savefig(path)
+
+
+def _aim(row):
+    names = row["case"], row["contender"], row["baseline"]
+    verdict = "met" if row["ratio"] <= row["most"] else "MISSED"
+    return [*names, f"{row['ratio']:.3f}x", f"{row['most']}x", verdict]
 
 
 def _counts(rows):

@@ -1,4 +1,8 @@
-"""The kernels on a GPU host that has JAX but no TensorFlow, and on no GPU at all.
+"""Benchmarks for a GPU.
+
+python -m benchmarks.gpu              # needs TensorFlow and a card: real models, and ways to count
+
+For a GPU host that has JAX but no TensorFlow, and for no GPU at all:
 
 python -m benchmarks.gpu.export       # needs TensorFlow; writes kernels/
 python -m benchmarks.gpu.run          # needs JAX; checks and times them

@@ -1,6 +1,7 @@
 """Compiles the exported kernels for an H100 without one, and checks the shipped design's limits."""
 
 import argparse
+import json
 import math
 import os
 import pathlib
@@ -56,13 +57,23 @@ def _largest(shapes, dtype=r"\w+"):
     return max((math.prod(map(int, each.split(","))) for each in found), default=1)
 
 
-def profile(text, size, device):
+def _compile(text, device):
     with mlir.make_ir_context():
-        executable = device.client.compile(
+        return device.client.compile(
             ir.Module.parse(text),
             executable_devices=xla_client.DeviceList((device,)),
             compile_options=xla_client.CompileOptions(),
         )
+
+
+def control_flow(text, device):
+    """How many conditionals and loops remain. On a GPU, each stops the thread that launches."""
+    module = _compile(text, device).hlo_modules()[0].to_string()
+    return [module.count(f" {opcode}(") for opcode in ("conditional", "while")]
+
+
+def profile(text, size, device):
+    executable = _compile(text, device)
     module = executable.hlo_modules()[0].to_string()
     sizes, kernels, passes = {}, 0, 0
     for line in module.split("\nENTRY ")[1].split("\n}")[0].splitlines()[1:]:
@@ -78,7 +89,8 @@ def profile(text, size, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", type=pathlib.Path, default=pathlib.Path("kernels"))
-    found = bundles.load(parser.parse_args().kernels)
+    directory = parser.parse_args().kernels
+    found = bundles.load(directory)
     jax.config.update("jax_enable_x64", True)
     topology = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1")
 
@@ -96,6 +108,9 @@ def main():
             lines.append([case, name, *map(str, cells)])
     header = ["", "design", "kernels", "passes", "scratch, KB", "float64", "atomics"]
     print(output.table(f"Compiled for an H100 by JAX {jax.__version__}, not run", header, lines))
+    steps = json.loads((directory / bundles.STEPS).read_text())
+    lines = [[name, *map(str, control_flow(steps[name], topology.devices[0]))] for name in steps]
+    print(output.table("A training step, likewise", ["", "conditionals", "while loops"], lines))
     if not met:
         raise SystemExit("The shipped design is over its limits.")
 

@@ -1,15 +1,18 @@
-"""Writes the shipped kernel and its contenders as StableHLO, one program for each."""
+"""Writes the shipped kernel, its contenders and a few training steps as StableHLO."""
 
 import argparse
 import json
 import pathlib
+import tempfile
 
+import keras
 import tensorflow as tf
 from tensorboard.plugins.histogram import summary_v2
 
+import safesummary
 from safesummary._measure import kernels, reduce, rows
 
-from .bundles import BUCKETS, MANY, SHIPPED
+from .bundles import BUCKETS, MANY, SHIPPED, STEPS
 
 
 def stablehlo(body, *specs):
@@ -36,13 +39,60 @@ def programs(size, dtype):
     yield "stock", stablehlo(lambda values: summary_v2._buckets(values, BUCKETS), values)
 
 
+def step(logs):
+    """A small training step, as StableHLO. `logs` gets the loss, the gradients and the step."""
+    layers = [keras.Input([64]), keras.layers.Dense(256, "relu"), keras.layers.Dense(1)]
+    network, optimizer = keras.Sequential(layers), keras.optimizers.Adam()
+    weights, number = network.trainable_variables, tf.Variable(0, dtype=tf.int64)
+    optimizer.build(weights)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def train(inputs):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(network(inputs) ** 2)
+        gradients = tape.gradient(loss, weights)
+        optimizer.apply(gradients, weights)
+        logs(loss, [*weights, *gradients], number.assign_add(1))
+
+    batch = tf.ones([32, 64])
+    train(batch)  # the first call may create variables, and trace again
+    text = train.experimental_get_compiler_ir(batch)(stage="stablehlo")
+    return text.replace("mhlo.copy", "stablehlo.convert")  # the same, in an op that JAX accepts
+
+
+def steps():
+    def everything(loss, tensors, number):
+        safesummary.scalar("loss", loss, number)
+        for index, tensor in enumerate(tensors):
+            safesummary.histogram(f"tensor/{index}", tensor, number)
+
+    def sometimes(loss, tensors, number):
+        with safesummary.record_if(number % 100 == 0):
+            everything(loss, tensors, number)
+
+    with tempfile.TemporaryDirectory() as logdir:
+        writer = safesummary.create_file_writer(logdir)
+        with writer.as_default():
+            found = {"no logging": step(lambda *_: None), "logged": step(everything)}
+            found["logged under record_if"] = step(sometimes)
+            with safesummary.install(watch=True):
+                found["watched"] = step(lambda *_: None)
+        writer.close()
+    if safesummary.status().dropped:
+        raise SystemExit("Summaries were dropped, so these are not the steps that would run.")
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", type=pathlib.Path, default=pathlib.Path("kernels"))
     parser.add_argument("--sizes", type=int, nargs="+", default=[1 << 20, 1 << 24])
     parser.add_argument("--dtypes", nargs="+", default=["float32", "float16", "bfloat16"])
+    parser.add_argument("--no-steps", action="store_true", help="only compile_only needs them")
     args = parser.parse_args()
     args.kernels.mkdir(parents=True, exist_ok=True)
+    if not args.no_steps:
+        (args.kernels / STEPS).write_text(json.dumps(steps(), indent=1))
     for size in args.sizes:
         for dtype in args.dtypes:
             bundle = {
