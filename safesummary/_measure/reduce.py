@@ -6,7 +6,6 @@ them with NaNs, which are then taken off its count, or is swept in blocks.
 
 from __future__ import annotations
 
-import functools
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from .. import _tf
 from .._tf import devices, tf
 from .._tf.types import Int, Tensor, Values
-from . import host, kernels, rows
+from . import host, kernels, rows, xla_probe
 from .binned import Binned
 
 K = 1 << 10
@@ -102,21 +101,7 @@ def xla_works(gpu: bool) -> bool:
         # Nothing can be tried before the program's Session exists, and XLA on a GPU needs
         # parts of the CUDA toolkit that such programs often lack.
         return not gpu
-    return _xla_compiles("gpu:0" if gpu else "cpu:0")
-
-
-@functools.lru_cache(maxsize=None)
-def _xla_compiles(device: str) -> bool:
-    try:
-        with tf.init_scope(), tf.device(device):
-            _tf.call(_probe, tf.zeros([2]), jit=True)
-    except tf.errors.OpError:
-        return False
-    return True
-
-
-def _probe(values: Tensor) -> list[Tensor]:
-    return [tf.floor(values)]  # on a GPU, this needs the toolkit's math library
+    return xla_probe.compiles(gpu)
 
 
 def _filled_for_gpu(values: Values, buckets: int) -> list[Tensor]:
