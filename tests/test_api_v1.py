@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import os
+import signal
 
 import numpy as np
 import pytest
@@ -322,3 +324,19 @@ def test_any_positive_sample_rate_gives_stocks_audio(rate):
         for api in (summary, v1.summary)
     )
     assert ours == stock
+
+
+def test_an_error_from_a_signal_handler_is_not_taken_for_bad_data():
+    class Interrupted:
+        def __array__(self, *args, **kwargs):
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    def out_of_time(number, frame):
+        raise ValueError("out of time")
+
+    before = signal.signal(signal.SIGUSR1, out_of_time)
+    try:
+        with tf.Graph().as_default(), pytest.raises(ValueError, match="out of time"):
+            summary.histogram("h", Interrupted())
+    finally:
+        signal.signal(signal.SIGUSR1, before)

@@ -274,19 +274,19 @@ def _as_op(
     tag: TensorLike,
     data: TensorLike,
     name: str,
-    *into: Tensor,
+    *destination: Tensor,
 ) -> Tensor:
     known = tf.get_static_value(tag) if tf.is_tensor(tag) else tag
     subject = name if known is None else tf.compat.as_str_any(known)
     summary = None
     with guard(subject), v1.name_scope(name) as scope:
-        if into and not tf.executing_eagerly():
-            into = into[0], tf.convert_to_tensor(into[1], dtype_hint=tf.int64)
+        if destination and not tf.executing_eagerly():
+            destination = destination[0], tf.convert_to_tensor(destination[1], dtype_hint=tf.int64)
         summary = build(
-            tag if known is None else subject, convert(GraphCall(subject), data), scope, into
+            tag if known is None else subject, convert(GraphCall(subject), data), scope, destination
         )
     summary = tf.constant("") if summary is None else summary
-    if into:
+    if destination:
         return None if tf.executing_eagerly() else summary.op
     return summary
 

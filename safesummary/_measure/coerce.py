@@ -12,6 +12,7 @@ from typing import Iterable, Iterator
 import numpy as np
 
 from .. import _tf
+from .._core import signals
 from .._core.guard import Fault, explain, report
 from .._tf import devices, summaries, tf
 from .._tf.types import Bool, DType, Int, String, Tensor, TensorLike, Values
@@ -185,6 +186,8 @@ def dense(data: TensorLike, **hints: object) -> Tensor:
         with tf.device(devices.HOST) if plain else contextlib.nullcontext():
             return tf.convert_to_tensor(data, **hints)
     except (TypeError, ValueError, OverflowError, tf.errors.InvalidArgumentError) as error:
+        if signals.raised_by_handler(error):
+            raise
         kind = type(data).__name__
         if tf.is_tensor(data):  # reading a distributed variable runs ops, such as a collective
             detail = f"could not read a {kind} ({explain(error)})"

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, List
 
 import numpy as np
 
 from .._core import ledger, options
 from .._core.guard import guard
-from .._tf import attached, training, v1
+from .._tf import state_of, training, v1
 from . import checkpoints
 
 _ACTIONS = {"raise": "raising", "stop": "stopping", "continue": "carrying on"}
 
 
+class _SummaryHooks(List[Any]):
+    """The SummarySaverHooks of one graph."""
+
+
 def begin_summaries(stock: Callable[..., None], hook: Any) -> None:
     stock(hook)
-    attached(v1.get_default_graph(), "summary_hooks").append(hook)
+    state_of(v1.get_default_graph(), _SummaryHooks).append(hook)
 
 
 def after_run(stock: Callable[..., None], hook: Any, run_context: Any, run_values: Any) -> None:
@@ -25,7 +29,7 @@ def after_run(stock: Callable[..., None], hook: Any, run_context: Any, run_value
     policy = options.current().estimator_nan_loss if training.hook_raises(hook) else "stop"
     if not vars(hook).get("_safesummary_told"):
         hook._safesummary_told = True
-        for summary_hook in attached(run_context.session.graph, "summary_hooks"):
+        for summary_hook in state_of(run_context.session.graph, _SummaryHooks):
             with guard("NaN loss", "error", "left this step's summaries out", lenient=True):
                 _write_summaries(summary_hook, run_context)
         _explain(policy)

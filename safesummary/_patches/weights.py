@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from typing import Callable, Hashable, Iterator, List, NamedTuple, Sequence
+from typing import Callable, Dict, Hashable, Iterator, List, NamedTuple, Sequence
 
 import numpy as np
 
@@ -101,11 +101,13 @@ def _evaluate(
         return list(map(np.asarray, (run or session.run)([built[key] for key in keys])))
 
 
+class _Checks(Dict[Hashable, Tensor]):
+    """The checks that have been added to one graph."""
+
+
 @contextlib.contextmanager
-def _extending(graph: Graph) -> Iterator[dict[Hashable, Tensor]]:
+def _extending(graph: Graph) -> Iterator[_Checks]:
     """Gives the checks that `graph` already has, and lets more be added even if it is finalized."""
-    holder = _tf.attached(graph, "weight_checks")
-    holder[:] = holder or [{}]
     scope = graph.name_scope("safesummary_check/")
     with training.unfinalized(graph), graph.as_default(), graph.control_dependencies(None), scope:
-        yield holder[0]
+        yield _tf.state_of(graph, _Checks)

@@ -12,6 +12,7 @@ from .. import _tf
 from .._core import ledger, messages, options, tags
 from .._core.guard import Fault
 from .._measure import reduce
+from .._measure.binned import Binned
 from .._measure.checks import Checks
 from .._tf import tf
 from .._tf.summaries import gen_logging_ops, gen_lookup_ops
@@ -40,8 +41,10 @@ class Point(NamedTuple):
 
     @staticmethod
     def of_binned(value: Tensor, binned: Tensor) -> Point:
-        counts = tf.cast(binned[2:], tf.int64)
-        return Point(value, tf.reduce_sum(counts), tf.reshape(counts[-3:], [3]))
+        found = Binned.unpack(tf.convert_to_tensor(binned))
+        nonfinite = tf.reshape(tf.cast(found.nonfinite, tf.int64), [3])
+        size = tf.cast(tf.reduce_sum(found.counts), tf.int64) + tf.reduce_sum(nonfinite)
+        return Point(value, size, nonfinite)
 
     @staticmethod
     def of_values(value: Tensor, values: Values) -> Point:
@@ -98,9 +101,9 @@ class Call(Checks):
         tag = self.tag
         with tf.device("cpu:0"):
             counts = tf.unstack(tf.as_string(point.nonfinite), 3)
-            where = "" if step is None else _fill(" at step \0", tf.as_string(step))
+            place = "" if step is None else _fill(" at step \0", tf.as_string(step))
             template = messages.nonfinite(_BLANK, _BLANK, _BLANK * 4, remedy)
-            message = _fill(template, tag, where, *counts, tf.as_string(point.size), tag)
+            message = _fill(template, tag, place, *counts, tf.as_string(point.size), tag)
             news = tf.equal(_increment(_fill("nonfinite \0", tag)), 1)
             named = _increment("named", tf.cast(news, tf.int64))
             more = "more tags are not finite. `safesummary report LOGDIR` lists them."

@@ -26,18 +26,18 @@ Body = Callable[..., Tensor]
 
 
 def histogram(
-    tag: String, values: Values, name: str | None = None, into: tuple[Tensor, ...] = ()
+    tag: String, values: Values, name: str | None = None, destination: tuple[Tensor, ...] = ()
 ) -> Tensor:
     plan = _plan(values)
     with devices.beside(values):
-        return _build(_histogram, tag, values, [], (plan,), name, into, checked=False)
+        return _build(_histogram, tag, values, [], (plan,), name, destination, checked=False)
 
 
 def scalar(
-    tag: String, value: Tensor, name: str | None = None, into: tuple[Tensor, ...] = ()
+    tag: String, value: Tensor, name: str | None = None, destination: tuple[Tensor, ...] = ()
 ) -> Tensor:
     with devices.beside(value):
-        return _build(_scalar, tag, value, [], (), name, into)
+        return _build(_scalar, tag, value, [], (), name, destination)
 
 
 def image(tag: String, images: Tensor, max_outputs: int, name: str | None = None) -> Tensor:
@@ -60,50 +60,51 @@ def _build(
     tensors: list[Tensor],
     settings: tuple[object, ...],
     name: str | None,
-    into: tuple[Tensor, ...] = (),
+    destination: tuple[Tensor, ...] = (),
     checked: bool | None = None,
 ) -> Tensor:
-    """`body(call, step, data, *tensors, *settings)`, also written `into` a (writer, step)."""
+    """`body(call, step, data, *tensors, *settings)`, also written to a (writer, step) if given."""
+    is_written = bool(destination)
     with _tf.unobserved():
         if not _tf.in_session_graph() or _tf.in_function():
-            args = (data, *tensors, *settings, *into)
-            summary = _summary(body, None, None, len(into), options.current(), tag, *args)[0]
+            args = (data, *tensors, *settings, *destination)
+            (summary,) = _summary(body, None, None, is_written, options.current(), tag, *args)
             return tf.identity(summary, name or None)
         # Calls share a function unless it may have to name the user's line when it runs.
         checked = not data.shape.is_fully_defined() if checked is None else checked
-        where = _tf.user_line() if checked else ""
+        user_line = _tf.user_line() if checked else ""
         shape = (
             None if body is _histogram or data.shape.rank is None else tuple(data.shape.as_list())
         )
         with tf.device(devices.HOST):  # a GPU has no kernel for a string constant
             tag = tf.convert_to_tensor(tag, tf.string, name="tag")
-        static = (body, where, shape, len(into), options.current())
-        args = (tag, data, *tensors, *settings, *into)
+        static = (body, user_line, shape, is_written, options.current())
+        args = (tag, data, *tensors, *settings, *destination)
         return _tf.call(_summary, *static, *args, inline=False, name=name or None)[0]
 
 
 def _summary(
     body: Body,
-    where: str | None,
+    user_line: str | None,
     shape: tuple[int | None, ...] | None,
-    into: int,
-    chosen: options.Options,
+    is_written: bool,
+    traced_options: options.Options,
     tag: String,
     data: Tensor,
     *args: Tensor,
 ) -> list[Tensor]:
-    """The `chosen` options are here to be part of the key under which this is traced."""
+    """`traced_options` is here to be part of the key under which this is traced."""
     if shape is not None:
         data.set_shape(shape)
-    handle, step = args[-2:] if into else (None, None)
-    call = GraphCall(tag, where)
-    if into:
+    handle, step = args[-2:] if is_written else (None, None)
+    call = GraphCall(tag, user_line)
+    if is_written:
         step, args = coerce.step(call, step), args[:-2]
     make = body(call, step, tf.stop_gradient(data), *args)
 
     def finish() -> Tensor:
         summary = make()
-        if not into:
+        if not is_written:
             return summary
         with tf.device("cpu:0"):
             written = summaries.gen_summary_ops.write_raw_proto_summary(handle, step, summary)
