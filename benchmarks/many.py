@@ -1,5 +1,6 @@
 """One `tf.function` that logs many summaries: the time to trace it, and to call it."""
 
+import os
 import time
 
 import numpy as np
@@ -15,12 +16,35 @@ SIZES = 2 * (3 * _BLOCK + [1 << 14, 256, 2560, 10, 256, 256, 256, 256])
 APIS = {"safesummary": safesummary, "stock": tf.summary}
 
 
-def logger(summary, kind, tensors, step):
+def logger(summary, kind, tensors, step, **options):
     def log():
         for index, tensor in enumerate(tensors):
             getattr(summary, kind)(f"tensor/{index}", tensor, step)
 
-    return tf.function(log)
+    return tf.function(log, **options)
+
+
+def compiled(logdir, count):
+    """Small histograms under XLA, as a ResNet-50 has them, beside writing as many bare records."""
+    step, writer = tf.Variable(0, dtype=tf.int64), safesummary.create_file_writer(logdir)
+    tensors = [tf.Variable(tf.random.normal([64 << index % 6])) for index in range(count)]
+    function = logger(safesummary, "histogram", tensors, step, jit_compile=True)
+    bare = tf.io.TFRecordWriter(os.path.join(logdir, "bare"))
+    records = [bytes(800), bytes(80)] * count
+
+    def log():
+        with writer.as_default():
+            function()
+
+    def write():
+        for record in records:
+            bare.write(record)
+        bare.flush()
+
+    case, first = f"calling and flushing {count} small histograms, XLA", timing.seconds(log)
+    times = timing.race({"safesummary": log, "bare writes": write}, 1 if count < 10 else 21)
+    times["safesummary"]["first_ms"] = 1e3 * first
+    return [{"case": case, "contender": name, **row} for name, row in times.items()]
 
 
 def measure(logdir, quick):
@@ -56,3 +80,4 @@ def measure(logdir, quick):
             actions["as one tensor"], _ = caller("safesummary", kind, whole)
         for name, times in timing.race(actions, 1 if quick else 15, resources.sync).items():
             yield {"case": f"calling {what}", "contender": name, **times}
+    yield from compiled(logdir, 4 if quick else 400)

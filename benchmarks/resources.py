@@ -9,12 +9,17 @@ import re
 
 import tensorflow as tf
 
+from safesummary._live import flushing, sinks
+
 IS_V1 = tf.__version__.startswith("1.")
 ON_GPU = bool(tf.config.experimental.list_physical_devices("GPU"))
 _PROC = pathlib.Path("/proc/self")
 
 
 def sync() -> None:
+    """Waits for the device, and for safesummary's threads, whose work is part of its cost."""
+    for sink in sinks():
+        flushing.flush(sink)
     if ON_GPU and not IS_V1:
         tf.test.experimental.sync_devices()
 

@@ -5,21 +5,22 @@ import re
 K, M = 1 << 10, 1 << 20
 HISTOGRAM = {
     "eager": {K: 10, M: 15, 16 * M: 20},
-    "function": {K: 0.8, M: 15, 16 * M: 20},
+    "function": {K: 1, M: 15, 16 * M: 20},
     "session": {K: 0.5, M: 4, 16 * M: 4},
 }
 HISTOGRAM_V1 = {"session": {K: 0.5, M: 1 / 1.3, 16 * M: 1 / 1.3}}
 LIBRARIES = {M: 1.2, 16 * M: 1}
 # fmt: off
 CASES = [  # the section, a pattern for its cases, the rival, what is compared, and the floor
-    ("small_calls", "(?!scalar, tf.function)", "stock", "ms", 0.9),
+    ("small_calls", "", "stock", "ms", 0.9),
+    ("small_calls", "scalar, tf.function", "stock", "ms", 1),
     ("first_epoch", "", "stock", "ms", 1),
     ("many", "tracing .* scalars", "stock", "ms", 1 / 1.5),
     ("many", "tracing .* histograms", "stock", "ms", 2),
     ("many", "calling .* scalars", "stock", "ms", 1 / 2),
     ("many", "calling .* histograms", "as one tensor", "ms", 1 / 2),
-    ("training", "convolutional.* every 1$", "no logging", "ms", 1 / 1.12),
-    ("training", "transformer.* every 1$", "no logging", "ms", 1 / 1.25),
+    ("many", "calling and flushing", "bare writes", "ms", 1 / 4),
+    ("training", ".* every 1$", "no logging", "ms", 1 / 1.08),
     ("training", ".* every 100$", "no logging", "ms", 1 / 1.01),
     ("watch", "", "unwatched", "ms", 1 / 1.03),
     ("watch", "", "unwatched", "first_ms", 1 / 2),

@@ -131,21 +131,26 @@ class Template:
     ) -> None:
         self.series, self.payload_type = series, payload_type
         self._faults, self._user_line = faults, user_line
-        self._guard = guard(series.tag, settings=series.options)
 
     def deliver(self, fields: Sequence[Any], sink: Sink | None, time: float) -> bool:
         """Returns whether the payload was written. An error under `strict` waits on the sink."""
-        recorded, step, *rest = fields
+        first = 2 + len(self._faults)  # the payload's, as `Pending.split` has laid them out
         try:
-            with self._guard:
-                if recorded and (not self._faults or self._passes(rest)):
-                    payload: Any = self.payload_type(*rest[len(self._faults) :])
-                    return payload.deliver(sink, self.series, int(step), time)
+            if fields[0] and (first == 2 or self._passes(fields[2:first])):
+                payload: Any = self.payload_type(*fields[first:])
+                return payload.deliver(sink, self.series, int(fields[1]), time)
         except Exception as error:
+            self._fail(error, sink)
+        return False
+
+    def _fail(self, error: Exception, sink: Sink | None) -> None:
+        try:
+            with guard(self.series.tag, settings=self.series.options):
+                raise error
+        except Exception as fatal:
             if sink is None:
                 raise
-            sink.error = sink.error or error
-        return False
+            sink.error = sink.error or fatal
 
     def _passes(self, results: Sequence[Bool]) -> bool:
         for fault, passed in zip(self._faults, results):

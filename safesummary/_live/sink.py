@@ -62,12 +62,17 @@ class Sink:
 
     def put(self, event: bytes, *companions: bytes) -> None:
         """Takes one record: the program's event, which may be empty, and ours beside it."""
+        if self.closed:
+            self.put_when_closed()
         with ledger.lock:
             self._backlog.append((event, *companions))
             self._backlog_bytes += len(event) + sum(map(len, companions))
             self._queued += 1 if event or len(companions) > 1 else 0
             if self._refused:
                 self._drop_oldest()
+
+    def put_when_closed(self) -> None:
+        """Called before a record is put although the sink is closed."""
 
     def take_foreign_events(self) -> list[bytes]:
         """What TensorFlow's own ops have written to this sink since the last time."""

@@ -28,11 +28,9 @@ class WriterFile(EventFile):
     def take_foreign_events(self) -> list[bytes]:
         return self._relay.take() if self._relay else []
 
-    def put(self, event: bytes, *companions: bytes) -> None:
-        if self.closed:
-            detail = "the writer was closed or garbage-collected, but is still written to"
-            report(self.run, Fault("closed", detail, "kept logging", RuntimeError))
-        EventFile.put(self, event, *companions)
+    def put_when_closed(self) -> None:
+        detail = "the writer was closed or garbage-collected, but is still written to"
+        report(self.run, Fault("closed", detail, "kept logging", RuntimeError))
 
     def handle(self) -> Tensor:
         """The resource to write to, for one eager op or one call of a `tf.function`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from .binned import NONFINITE_SLOTS, Binned
 _ORDINARY = 1e-15, 1e300
 """With both bounds zero or of a size between these, no denormal or overflow moves a value."""
 
-_ONE_FINITE = Tally(1)
+_all_finite = functools.lru_cache(maxsize=1024)(Tally)
 
 
 class Counted(NamedTuple):
@@ -68,15 +69,14 @@ def counted(many: Binned) -> list[Counted]:
     tables[:, :, 0] = edges = edges / scale
     tables[:, :-1, 1], tables[:, :, 2] = edges[:, 1:], many.counts
     tables[:, 0, 0], tables[:, -1, 1] = many.low, many.high
-    finite = many.counts.sum(1).astype(np.int64).tolist()
-    nonfinite = many.nonfinite.astype(np.int64).tolist()
-    return [
-        Counted(table, Tally(size + sum(kinds), *kinds))
-        for table, size, kinds in zip(tables, finite, nonfinite)
-    ]
+    sizes = (many.counts.sum(1) + many.nonfinite.sum(1)).astype(np.int64).tolist()
+    tallies = list(map(_all_finite, sizes))
+    for index in np.flatnonzero(many.nonfinite.any(1)):
+        tallies[index] = Tally(sizes[index], *map(int, many.nonfinite[index]))
+    return list(map(Counted, tables, tallies))
 
 
 def scalar_tally(value: float | np.ndarray) -> Tally:
     if math.isfinite(value):
-        return _ONE_FINITE
+        return _all_finite(1)
     return Tally(1, int(value != value), int(value == math.inf), int(value == -math.inf))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import re
 import sys
+import threading
 import traceback
 from typing import Any, ContextManager, Iterator, TypeVar
 
@@ -21,6 +23,10 @@ from .types import Graph
 T = TypeVar("T")
 
 eagerly = context.eager_mode
+
+_MOST_KEPT_STATES = 256
+_kept_states = itertools.count()
+_callback_thread = threading.local()
 
 _LIBRARY_FILE = re.compile(
     r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras|tf_slim|tflearn)[/\\](python|src|plugins|contrib)"
@@ -160,6 +166,18 @@ def unobserved() -> Iterator[None]:
 def keep_runtime() -> None:
     """For a forked child: at exit TensorFlow would wait for threads that only its parent has."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.context_safe()))
+
+
+def keep_thread_state() -> None:
+    """For a callback on one of TensorFlow's threads: makes the next one there cheaper.
+
+    Python builds and frees a whole thread state around each such call, which takes longer than a
+    small summary. One more hold on the state keeps it. Only so many are kept, because the threads
+    of `tf.data` come and go.
+    """
+    if not hasattr(_callback_thread, "is_kept") and next(_kept_states) < _MOST_KEPT_STATES:
+        _callback_thread.is_kept = True
+        ctypes.pythonapi.PyGILState_Ensure()
 
 
 def without_autograph(function: T) -> T:

@@ -11,6 +11,7 @@ import numpy as np
 from ... import _tf
 from ..._core import ledger
 from ..._tf import calls, tf
+from ..._tf.context import keep_thread_state
 from ..._tf.types import Op, Tensor
 from .. import destination, flushing, sink, writer_thread
 from ..layout import Layout
@@ -27,6 +28,7 @@ class Callback:
         return calls.in_python(self, [sink_number, *tensors])
 
     def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
+        keep_thread_state()
         for run in self._stopping:  # a loop inside one function never reaches the next call
             flushing.stop_if_diverged(run)
         layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
