@@ -9,7 +9,9 @@ from tensorflow.python.framework import kernels, op_def_registry
 import safesummary
 import safesummary.v1
 from benchmarks import gpu_counts
+from safesummary._measure import host, packing
 from safesummary._measure import reduce as _reduce
+from safesummary._tf import devices
 
 pytestmark = pytest.mark.tf2
 
@@ -152,3 +154,31 @@ def test_a_session_on_a_gpu_has_stocks_counts():
         for api in (safesummary.v1, tf.compat.v1.summary)
     )
     assert (ours.bucket, ours.bucket_limit) == (stock.bucket, stock.bucket_limit)
+
+
+def test_a_large_tensor_is_not_copied_in_with_others(log, monkeypatch):
+    monkeypatch.setattr(devices, "is_gpu", lambda device: True)
+    sizes = [10, 100_000_000, 10, packing.MOST_VALUES // 2, packing.MOST_VALUES // 2]
+
+    def body(*tensors):
+        for tensor in tensors:
+            safesummary.histogram("h", tensor, 0)
+
+    with safesummary.create_file_writer(log.path).as_default():
+        specs = [tf.TensorSpec([size]) for size in sizes]
+        graph = tf.function(body, jit_compile=True).get_concrete_function(*specs).graph
+    graphs = [graph, *(each.graph for each in graph._functions.values())]
+    joined = [op for each in graphs for op in each.get_operations() if op.type == "ConcatV2"]
+    large = [op for op in joined if op.outputs[0].shape.num_elements() > packing.MOST_VALUES]
+    assert [[each.op.type for each in op.inputs[:-1]] for op in large] == [["Placeholder", "Fill"]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_one_of_unknown_size_may_be_too_large_to_copy(dtype, count, monkeypatch):
+    monkeypatch.setattr(_reduce, "GPU_SIZES", (4096,))
+    array = (np.arange(5001) % 61).astype(dtype)
+    reduced = tf.function(lambda x: _reduce._filled_for_gpu(x, 30), [tf.TensorSpec([None], dtype)])
+    on_gpu = tf.identity(array)
+    np.testing.assert_equal(reduced(on_gpu)[0].numpy(), host.binned(array[None], 30).pack()[0])
+    assert count(lambda: reduced(on_gpu)).waits == 0

@@ -122,7 +122,7 @@ def forgetful_handler(number, frame):
 
 def one_time_handler(number, frame):
     signal.signal(number, signal.SIG_IGN)
-    raise Preempted
+    raise ValueError("pre-empted")
 
 
 @pytest.mark.tf2
@@ -137,7 +137,7 @@ def test_what_a_signal_handler_raises_reaches_the_program(handler, log, monkeypa
     before = signal.signal(signal.SIGUSR1, handler)
     with safesummary.create_file_writer(log.path).as_default():
         monkeypatch.setattr("safesummary._tf.tf.convert_to_tensor", interrupted)
-        with pytest.raises(Preempted):
+        with pytest.raises(ValueError if handler is one_time_handler else Preempted):
             safesummary.histogram("h", [1.0], 0)
     signal.signal(signal.SIGUSR1, before)
 

@@ -6,7 +6,7 @@ import re
 from typing import Any, Callable
 
 from .. import _tf
-from .._core import options, tags
+from .._core import ledger, options, tags
 from .._core.guard import guard
 from .._live import destination, eager, flushing, traced
 from .._live.pending import Pending
@@ -55,7 +55,10 @@ def log(
         return _tf.constant(request.log_eagerly(), tf.bool)
     scope = re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", ".", scope or kind, flags=re.ASCII)
     with tf.name_scope(scope), _tf.unobserved():
-        if summaries.is_exportable(writer) or not traced.works():
+        if _tf.is_without_our_part() and _tf.in_xla():  # the retry says so, once for them all
+            ledger.count_dropped("xla")
+            written = _skipped()
+        elif summaries.is_exportable(writer) or not traced.works():
             written = _tf.cond(recorded, request.write_in_graph, _skipped)
         else:
             written = tf.identity(request.trace(recorded, _tf.in_xla() or _is_free(data)))

@@ -156,7 +156,7 @@ class FileWriterCache(v1.summary.FileWriterCache):
 
     @staticmethod
     def get(logdir: str | os.PathLike[str]) -> Any:
-        with FileWriterCache._lock:
-            if logdir not in FileWriterCache._cache:
-                FileWriterCache._cache[logdir] = FileWriter(logdir, v1.get_default_graph())
-            return FileWriterCache._cache[logdir]
+        with summaries.cached_writers() as cache:
+            if logdir not in cache:
+                cache[logdir] = FileWriter(logdir, v1.get_default_graph())
+            return cache[logdir]

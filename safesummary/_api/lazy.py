@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from types import ModuleType
 from typing import Any, Callable
@@ -24,13 +25,22 @@ def stand_in(
     def load(module: str) -> ModuleType:
         return importlib.import_module(f"safesummary.{module}")
 
+    @functools.lru_cache(maxsize=None)
     def sources() -> tuple[ModuleType, ModuleType]:
-        tf = load("_tf")
-        versions.check(tf.VERSION)
-        which = "v1" if tf.IS_V1 and not within else version
+        """Our module for that API, and TensorFlow's."""
+        tf = versions.import_tensorflow()
+        versions.check(tf.__version__)
+        numbers = versions.parse(tf.__version__)
+        which = "v1" if numbers < (2,) and not within else version
         stock = getattr(tf.compat, which).summary
         stock = getattr(stock, within) if within else stock
-        return stock if tf.IS_OLD and which == "v2" else load(f"_api.{which}"), stock
+        if numbers < (2, 10) and which == "v2":
+            return stock, stock
+        try:
+            return load(f"_api.{which}"), stock
+        except (AttributeError, ImportError) as error:
+            versions.say_unusable(tf.__version__, error)
+            return stock, stock
 
     def names() -> list[str]:
         safe, stock = sources()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import threading
+import traceback
 from types import TracebackType
 from typing import Any, Callable, TypeVar, cast
 
@@ -18,6 +20,13 @@ SKIPPED = "skipped it"
 swallowed: collections.deque[tuple[str, bool, str]] = collections.deque(maxlen=100)
 """The latest errors that no `Fault` foresaw: their cause, whether stock does no such work, and
 their text. The tests fail on these."""
+
+
+class _Fallback(threading.local):
+    is_running = False
+
+
+_fallback = _Fallback()
 
 
 class Fault(Exception):
@@ -101,8 +110,6 @@ class guard:
             return False
         if signals.raised_by_handler(error):
             return False
-        if error.__cause__ and signals.raised_by_handler(error.__cause__):
-            raise error.__cause__ from None
         if not isinstance(error, Fault):
             if (self.settings or options.current()).strict and not self.lenient:
                 return False
@@ -113,19 +120,45 @@ class guard:
 
 
 def stands_in_for(path: str) -> Callable[[F], F]:
-    """Makes a function a drop-in for `tf.compat.<path>`, which it calls when switched off."""
+    """Makes a function a drop-in for `tf.compat.<path>`.
+
+    It calls that one when we are switched off, or when our own code breaks outside any guard.
+    """
+
+    def stock(*args: Any, **kwargs: Any) -> Any:
+        return functools.reduce(getattr, path.split("."), _tf.compat)(*args, **kwargs)
 
     def decorate(safe: F) -> F:
         @functools.wraps(safe)
         def face(*args: Any, **kwargs: Any) -> Any:
-            if stands_aside():
-                return functools.reduce(getattr, path.split("."), _tf.compat)(*args, **kwargs)
-            return safe(*args, **kwargs)
+            if is_switched_off():
+                return stock(*args, **kwargs)
+            try:
+                return safe(*args, **kwargs)
+            except (AttributeError, ImportError, LookupError, TypeError) as error:
+                if options.current().strict or not _arose_in_this_package(error):
+                    raise
+                cause = explain(error)
+            _fallback.is_running = True
+            try:
+                result = stock(*args, **kwargs)  # if the call is simply wrong, stock raises too
+            finally:
+                _fallback.is_running = False
+            swallowed.append(("fallback", True, cause))
+            outcome = "used TensorFlow's own function, unprotected"
+            report(path.split(".", 1)[1], Fault("fallback", cause, outcome, None))
+            return result
 
         return cast(F, _tf.without_autograph(face))
 
     return decorate
 
 
-def stands_aside() -> bool:
-    return options.current().disable or _tf.on_tpu()
+def is_switched_off() -> bool:
+    """Whether calls go straight to stock."""
+    return options.current().disable or _fallback.is_running or _tf.on_tpu()
+
+
+def _arose_in_this_package(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").startswith("safesummary.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import re
+from typing import Any
 
 from . import ledger
 
@@ -26,3 +28,19 @@ def check(version: str) -> bool:
             "TensorFlow 2, and names any part that it has to leave unprotected."
         )
     return supported
+
+
+def import_tensorflow() -> Any:
+    """Without `_tf`, which can fail on a TensorFlow whose private parts have moved."""
+    try:
+        return importlib.import_module("tensorflow")
+    except ModuleNotFoundError:
+        return importlib.import_module("safesummary._tf")  # which says how to install it
+
+
+def say_unusable(version: str, error: Exception) -> None:
+    if ledger.is_news("tensorflow", "unusable"):
+        ledger.say(
+            f"this release cannot use TensorFlow {version} ({type(error).__name__}: {error}). "
+            "Summaries run as stock's, unprotected."
+        )

@@ -55,9 +55,12 @@ def binned(values: Values, buckets: Int) -> Tensor:
         return _whole(tf.stop_gradient(values), buckets, plan.gpu, False)[0]
     with devices.beside(values):
         values = tf.reshape(tf.stop_gradient(values), _tf.constant((-1,), tf.int32))
-        if plan.jit and plan.gpu and not _tf.is_tensor(buckets):
+        # Only floats can hold the NaNs that fill a tensor up, so any other would be copied whole.
+        can_fill = values.dtype.is_floating or (size is not None and size <= GPU_SIZES[-1])
+        fits_one_call = not (eager or plan.gpu) and size and size <= CPU_SIZES[-1]
+        if plan.jit and plan.gpu and can_fill and not _tf.is_tensor(buckets):
             result = _tf.call(_filled_for_gpu, values, buckets)[0]
-        elif plan.jit and not eager and size and size <= CPU_SIZES[-1] and isinstance(buckets, int):
+        elif plan.jit and fits_one_call and isinstance(buckets, int):
             room = next(room for room in CPU_SIZES if room >= size)
             result = _filled(values, room - size, buckets, False)
         else:  # inlined, the loops would cost time even in the steps that record nothing
@@ -107,7 +110,7 @@ def xla_works(gpu: bool) -> bool:
 def _filled_for_gpu(values: Values, buckets: int) -> list[Tensor]:
     size = tf.size(values)
     with tf.device(devices.HOST):  # which knows the size without waiting for the device
-        rooms = tf.stack([*GPU_SIZES, tf.maximum(size + -size % rows.WIDTH, GPU_SIZES[-1])])
+        rooms = tf.stack([*GPU_SIZES, tf.maximum(size, GPU_SIZES[-1])])
         padding = tf.reduce_min(tf.where(rooms >= size, rooms, rooms[-1])) - size
     return [_filled(values, padding, buckets, True)]
 
@@ -119,6 +122,9 @@ def _filled(values: Values, padding: Int, buckets: int, gpu: bool) -> Tensor:
 
 
 def _compiled(values: Values, padding: Tensor, buckets: int, gpu: bool) -> list[Tensor]:
+    if gpu:  # a tensor that was too large to copy is filled up here, where that takes no memory
+        more = -tf.size(values) % rows.WIDTH
+        values, padding = _pad(values, more), padding + more
     return [Binned.unpack(_whole(values, buckets, gpu, True)[0]).without_padding(padding).pack()]
 
 
@@ -159,7 +165,9 @@ def _counts(
 
 def _pad(values: Values, padding: Int) -> Tensor:
     floats = values if values.dtype.is_floating else kernels.widen(values)
-    return tf.pad(floats, [[0, padding]], constant_values=tf.constant(np.nan, floats.dtype))
+    with tf.device(devices.HOST):  # where a GPU's kernel wants it
+        nan = tf.constant(np.nan, floats.dtype)
+    return tf.pad(floats, [[0, padding]], constant_values=nan)
 
 
 def _sweep(

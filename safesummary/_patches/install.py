@@ -120,7 +120,9 @@ def _patch_package(package: str, module: Any) -> None:
 
 def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
     safe = None if options.current().disable else _load(route)
-    if safe is None or sys.modules["safesummary._core.guard"].stands_aside():
+    if safe is None or sys.modules["safesummary._core.guard"].is_switched_off():
+        return stock
+    if route.replacement.startswith("_watch") and _import("_tf").is_without_our_part():
         return stock
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -141,7 +143,12 @@ def _load(route: Route) -> Callable[..., Any] | None:
     if "tensorflow" not in sys.modules:  # Keras on another backend
         return None
     try:
-        if route.replacement.startswith(("_api.v2", "_api.tracing")) and _import("_tf").IS_OLD:
+        is_old = _import("_tf").IS_OLD
+    except Exception as error:
+        versions.say_unusable(sys.modules["tensorflow"].__version__, error)
+        return None
+    try:
+        if is_old and route.replacement.startswith(("_api.v2", "_api.tracing")):
             return None
         _import("_core.guard")
         module, path = route.replacement.split(":")

@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
         name="tensorflow",
     ) from None
 
+from . import calls, summaries
 from .calls import at_call_time, on_every_call
 from .context import (
     attached,
@@ -31,6 +32,7 @@ from .context import (
     without_autograph,
 )
 from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
+from .retracing import is_without_our_part, without_our_part
 
 compat = tensorflow.compat
 tf = compat.v2
@@ -39,6 +41,13 @@ VERSION: str = tensorflow.__version__
 IS_V1 = VERSION.startswith("1.")
 IS_OLD = tuple(map(int, VERSION.split(".")[:2])) < (2, 10)
 """Here only the graph API is ours, with no XLA and no file system in memory."""
+
+# Nothing of ours can do without these, not even say what went wrong. If TensorFlow has moved one,
+# this import fails, and the whole package stands aside with one message.
+calls.function_graph()
+user_line()
+if not IS_OLD:
+    summaries.state()
 
 __all__ = [
     "IS_OLD",
@@ -60,6 +69,7 @@ __all__ = [
     "in_xla",
     "is_gradient",
     "is_tensor",
+    "is_without_our_part",
     "loop",
     "on_every_call",
     "on_tpu",
@@ -71,4 +81,5 @@ __all__ = [
     "user_line",
     "v1",
     "without_autograph",
+    "without_our_part",
 ]

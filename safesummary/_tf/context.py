@@ -105,22 +105,6 @@ def compiled() -> Iterator[None]:
         xla.Exit()
 
 
-class _OneTraceForXla:
-    def RequiresUniqueFunctionRetracing(self) -> bool:
-        return True
-
-
-_ONE_TRACE_FOR_XLA = _OneTraceForXla()
-
-
-def retrace_for_xla(enclosing_xla_context: Any) -> Any:
-    """Gives a `tf.function` a second trace for XLA, where summaries are built otherwise."""
-    found = enclosing_xla_context()
-    if found is None or found.RequiresUniqueFunctionRetracing():
-        return found
-    return _ONE_TRACE_FOR_XLA
-
-
 def building_for_export() -> bool:
     save_context = sys.modules.get("tensorflow.python.saved_model.save_context")  # not in 1.15
     return save_context is not None and save_context.in_save_context()

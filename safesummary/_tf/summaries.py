@@ -117,6 +117,13 @@ def without_writer() -> Iterator[None]:
         state().writer = writer
 
 
+@contextlib.contextmanager
+def cached_writers() -> Iterator[dict[object, Any]]:
+    """The writers of stock's `FileWriterCache` by directory, with its lock held."""
+    with summary_v1.FileWriterCache._lock:
+        yield summary_v1.FileWriterCache._cache
+
+
 def unflushed_writer(logdir: str, suffix: str) -> SummaryWriter:
     """A native writer that touches the disk only when told to, so that writes cannot fail."""
     return stock(summary_ops_v2.create_file_writer_v2)(logdir, NEVER, NEVER, suffix)

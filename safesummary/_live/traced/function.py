@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
+from typing import Callable
+
 from ... import _tf
 from ..._core.guard import Fault, report
 from ..._tf import calls, control_flow, tf
+from ..._tf.types import Graph
 from .. import destination, flushing, ring, writer_thread
 from ..layout import Destination
 
 _kept_for_datasets: list[LoggingFunction] = []
 """A dataset can run its function long after Python has dropped both, and its end goes unseen."""
+
+
+class Activity(threading.local):
+    """By this an error of a `tf.function` is known to have come before any of it ran."""
+
+    added = 0
+    """How often we have added to any function. It is the class's, since replicas have threads."""
+    called: LoggingFunction | None = None
+    """The last function with a part of ours that this thread has begun to run."""
+
+
+activity = Activity()
 
 
 class LoggingFunction:
@@ -28,7 +45,8 @@ class LoggingFunction:
         self.most_rows = 0
         self.is_prompt = False
         self.unbuilt: dict[int, list[str]] = {}
-        self.is_hooked = self.is_for_dataset = False
+        self.is_for_dataset = False
+        self.graph: Callable[[], Graph | None] = lambda: None
 
     def add_rows(self, rows: int, in_loop: bool) -> None:
         self.most_rows = min(self.most_rows + rows, ring.CALL_ROWS)
@@ -38,21 +56,23 @@ class LoggingFunction:
     def before_call(self) -> None:
         if not tf.executing_eagerly():
             self._join_caller()
-        elif self.is_prompt:
+            return
+        activity.called = self
+        for tag in (tag for tags in self.unbuilt.values() for tag in tags):
+            detail = "TensorFlow did not tell us when the trace of its function ended"
+            report(tag, Fault("trace", detail, error=None), "")
+        if self.is_prompt:
             writer_thread.catch_up()
             default = destination.default_sink()
             for sink in filter(None, (each.resolve(default) for each in self.destinations)):
                 flushing.raise_pending(sink)
-        for tags in self.unbuilt.values():
-            detail = "TensorFlow did not tell us when the trace of its function ended"
-            for tag in tags:
-                report(tag, Fault("trace", detail, error=None), "")
 
     def _join_caller(self) -> None:
         if calls.function_graph() is not None:
             caller = current()
             caller.carriers.add(self)
             caller.destinations |= {*self.destinations, destination.current()}
+            caller.unbuilt.update(self.unbuilt)
             caller.is_prompt |= self.is_prompt
             caller.add_rows(self.most_rows, control_flow.in_loop() or self.is_for_dataset)
 
@@ -61,9 +81,10 @@ def current() -> LoggingFunction:
     """That of the `tf.function` being traced."""
     *_, graph = calls.enclosing_graphs()
     function = _tf.state_of(graph, LoggingFunction)
-    if not function.is_hooked:
+    Activity.added += 1
+    if function.graph() is None:
         calls.before_each_call(graph, function.before_call)
-        function.is_hooked = True
+        function.graph = weakref.ref(graph)
         function.is_for_dataset = control_flow.is_dataset_function(graph)
         if function.is_for_dataset and not control_flow.is_dataset_loop(graph):
             _kept_for_datasets.append(function)

@@ -15,11 +15,16 @@ from ..._tf import summaries, tf
 from .. import writer_thread
 from ..pending import Message, Pending
 from ..record import Series
-from . import batch
+from . import batch, function
+
+
+def works() -> bool:
+    """Whether the function being traced can be given a carrier."""
+    return not _tf.is_without_our_part() and _passes()
 
 
 @functools.lru_cache(maxsize=None)
-def works() -> bool:
+def _passes() -> bool:
     try:
         problem = None if _arrivals() == [1, 2] else "a trial summary did not arrive"
     except Exception as error:
@@ -51,6 +56,9 @@ def _arrivals() -> list[int]:
         tf.function(lambda: send(2), autograph=False)()
 
     with tf.init_scope(), tf.device(None), tf.device("cpu:0"), summaries.without_writer():
-        tf.function(outer, autograph=False)()
+        traced = tf.function(outer, autograph=False).get_concrete_function()
+        if not _tf.state_of(traced.graph, function.LoggingFunction).unbuilt:
+            traced()
+    function.activity.called = None
     writer_thread.catch_up()
     return arrived
