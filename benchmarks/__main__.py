@@ -48,6 +48,13 @@ def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
     return [{}]
 
 
+def _shared(plan: list[tuple[str, str, dict]]) -> list[tuple[str, str, dict]]:
+    """The plan with one process for all the CPU's jobs that need none of their own."""
+    apart = [each for each in plan if each[1] != "cpu" or each[0] in ("gpu_counts", "soak")]
+    shared = [(each[0], each[2]) for each in plan if each not in apart]
+    return [("together", "cpu", {"plan": shared}), *apart] if shared else apart
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small inputs: checks that it works")
@@ -65,10 +72,13 @@ def main() -> None:
         for job in jobs(section, args, machine["tensorflow"].startswith("1."))
     ]
     results: dict = {"machine": machine, "quick": args.quick}
+    if args.quick:
+        plan = _shared(plan)
     for number, (section, device, job) in enumerate(plan, 1):
         print(f"[{number}/{len(plan)}] {section} on the {device} {job or ''}", file=sys.stderr)
         rows = worker.run(section, device, quick=args.quick, **job)
-        results.setdefault(section, []).extend({"device": device, **row} for row in rows)
+        for row in rows:
+            results.setdefault(row.pop("section", section), []).append({"device": device, **row})
     results["targets"] = [] if args.quick else targets.check(results)
 
     args.out.mkdir(parents=True, exist_ok=True)
