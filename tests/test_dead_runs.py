@@ -56,33 +56,26 @@ def test_and_one_whose_writer_is_part_of_the_graph(log):
 
 
 @pytest.mark.tf2
-@pytest.mark.parametrize("api", ["safesummary", "tf.summary"])
-def test_it_gets_it_when_the_program_ends(api, log):
-    source = f"""
-import safesummary, tensorflow as tf
-writer = {api}.create_file_writer({log.path!r})
-writer.set_as_default()
-safesummary.scalar("loss", 0.25, 0), safesummary.scalar("loss", float("nan"), 1)
-"""
-    succeeded(python("-c", source))
-    np.testing.assert_equal(log["loss"], {0: 0.25, 1: NAN})
-
-
-@pytest.mark.tf2
-@pytest.mark.parametrize("pool", ["multiprocessing.Pool", "concurrent.futures.ProcessPoolExecutor"])
-def test_and_when_a_worker_ends_without_exit_handlers(pool, log):
-    source = f"""
+def test_it_gets_it_when_the_program_ends_or_a_worker_that_has_no_exit_handlers(tmp_path):
+    source = """
 import concurrent.futures, multiprocessing, safesummary
-def trial(logdir):
-    writer = safesummary.create_file_writer(logdir)
-    writer.set_as_default()
+writers = []
+def trial(logdir, api=safesummary):
+    writers.append(api.create_file_writer(logdir))
+    writers[-1].set_as_default()
     safesummary.scalar("loss", 0.25, 0), safesummary.scalar("loss", float("nan"), 1)
-    writer.flush()
-with {pool}(1) as pool:
-    list(pool.map(trial, [{log.path!r}]))
+def flushed_trial(logdir):
+    trial(logdir)
+    writers[-1].flush()
+for kind in (multiprocessing.Pool, concurrent.futures.ProcessPoolExecutor):
+    with kind(1) as pool:
+        list(pool.map(flushed_trial, [kind.__name__]))
+import tensorflow as tf
+trial("ours"), trial("stock", tf.summary)
 """
-    succeeded(python("-c", source))
-    np.testing.assert_equal(log["loss"], {0: 0.25, 1: NAN})
+    succeeded(python("-c", source, cwd=tmp_path))
+    for name in ("Pool", "ProcessPoolExecutor", "ours", "stock"):
+        np.testing.assert_equal(Log(tmp_path / name)["loss"], {0: 0.25, 1: NAN}, name)
 
 
 @pytest.mark.tf2

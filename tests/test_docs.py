@@ -15,11 +15,19 @@ def blocks(page, language):
 
 
 @pytest.mark.tf2
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_python_examples_run(page, tmp_path):
-    succeeded(python("-c", "\n".join(blocks(page, "python")), cwd=tmp_path))
-    if page.name == "README.md":
-        assert Log(tmp_path).fractions("weights") == {0: 0.25}
+def test_the_python_examples_run(tmp_path):
+    """Each page starts with no names and no patches."""
+    pages = ["\n".join(blocks(page, "python")) for page in PAGES]
+    source = f"""
+import os, safesummary
+for number, page in enumerate({pages!r}):
+    os.makedirs(directory := os.path.join({str(tmp_path)!r}, str(number)))
+    os.chdir(directory)
+    with safesummary.Installation():
+        exec(page, {{}})
+"""
+    succeeded(python("-c", source))
+    assert Log(tmp_path / "0").fractions("weights") == {0: 0.25}
 
 
 def test_the_readmes_commands_run(tmp_path):

@@ -8,6 +8,7 @@ import runpy
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from support import ROOT, Log, command, decode, needs_estimator, python, succeeded
 
 import safesummary
@@ -50,8 +51,13 @@ def check_logs(log, process):
     ids=lambda value: getattr(value, "stem", ""),
 )
 def test_a_graph_program_that_crashes_on_stock_finishes(program, flags, log, stock_log):
-    stock = python(program, stock_log.path)
-    assert stock.returncode == 1 and re.search("(Nan|Infinity) in .*[Hh]istogram", stock.stderr)
+    crash = "(Nan|Infinity) in .*[Hh]istogram"
+    if "tflearn" in program.name:  # which changes TensorFlow's global state
+        stock = python(program, stock_log.path)
+        assert stock.returncode == 1 and re.search(crash, stock.stderr)
+    else:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=crash):
+            runpy.run_path(str(program))["train"](stock_log.path)
     process = succeeded(command("run", *flags, program, log.path))
     runs = sorted({os.path.dirname(path) for path in log.files()})
     assert runs
@@ -64,7 +70,7 @@ def test_a_graph_program_that_crashes_on_stock_finishes(program, flags, log, sto
     "name, verdict", [("keras_fit", "lasting"), ("mixed_precision", "passing")]
 )
 def test_a_keras_program_writes_garbage_only_on_stock(name, verdict, log, stock_log, capsys):
-    succeeded(python(EXAMPLES / f"{name}.py", stock_log.path))
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))["train"](stock_log.path)
     tables = [x for x in (decode(value) for _, value in stock_log.values()) if np.ndim(x) == 2]
     assert not all(np.isfinite(table).all() for table in tables)
 

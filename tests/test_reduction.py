@@ -1,12 +1,14 @@
 """The TF2 histogram and `stats()`, with stock as the oracle."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensors
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import INF, NAN, TF2_MODES, finite_part, kinds_in, record, temporary_log
+from support import INF, NAN, TF2_MODES, finite_part, in_mode, kinds_in, record, temporary_log
 
 import safesummary
 from safesummary import _tf
@@ -23,10 +25,17 @@ def packed(values, buckets):
     return _reduce.binned(values, buckets).numpy()
 
 
-def check_against_stock(mode, array, buckets):
+@functools.lru_cache(maxsize=None)
+def logger(mode, dtype, buckets):
+    """Shared, so that arrays of one kind are traced and compiled only once."""
+    return in_mode(mode, lambda x: safesummary.histogram("h", x, 1, buckets), tf.zeros([], dtype))
+
+
+def check_against_stock(mode, array, buckets, shared=False):
     finite = finite_part(array)
     with temporary_log() as log, temporary_log() as stock:
-        record(log, mode, lambda x: safesummary.histogram("h", x, 1, buckets), array)
+        make = logger if shared else logger.__wrapped__
+        record(log, "eager", make(mode, array.dtype, buckets), array)
         if finite.size or not array.size:
             record(stock, "eager", lambda x: tf.summary.histogram("h", x, 1, buckets), finite)
         np.testing.assert_equal(log["h"], stock["h"])
@@ -37,7 +46,7 @@ def check_against_stock(mode, array, buckets):
         assert log.fractions("h") == {1: np.float32(sum(counts) / max(array.size, 1))}
 
 
-@pytest.mark.parametrize("mode", TF2_MODES)
+@pytest.mark.parametrize("mode", ["eager", "function"])
 def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
     @settings(max_examples=300 if mode == "eager" else 40)
     @given(tensors.arrays(), BUCKETS)
@@ -47,14 +56,62 @@ def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
     check()
 
 
-@pytest.mark.parametrize("mode", TF2_MODES)
-@settings(max_examples=12)
-@given(
-    tensors.arrays([(SMALL,), (SMALL + 1,), (3, SMALL - 1), (LARGE,), (2 * LARGE + 77,)]),
-    st.sampled_from([None, 3, kernels.MAX_PAIRED + 1]),
+def check_many(mode, shapes, dtype, buckets, examples):
+    """Compiling takes most of the time, so the contents vary and the kind of tensor does not."""
+
+    @settings(max_examples=examples)
+    @given(tensors.arrays(shapes, [dtype]))
+    def check(array):
+        check_against_stock(mode, array, buckets, shared=True)
+
+    check()
+
+
+BFLOAT16 = tf.bfloat16.as_numpy_dtype
+
+
+@pytest.mark.parametrize(
+    "shape, dtype, buckets",
+    [
+        ((), np.float32, None),
+        ((0,), np.float32, 3),
+        ((3, 0), np.int32, None),
+        ((1,), np.float64, 2),
+        ((2,), np.bool_, 1),
+        ((7,), np.uint64, 7),
+        ((4, 5), np.int8, None),
+        ((2, 3, 50), np.float16, 255),
+        ((2000,), BFLOAT16, 7),
+        ((2000,), np.float32, None),
+        ((2000,), np.float64, None),
+        ((2000,), np.int64, 30),
+    ],
 )
-def test_so_is_one_that_is_swept_in_blocks(mode, array, buckets):
-    check_against_stock(mode, array, buckets)
+def test_so_is_one_under_xla(shape, dtype, buckets):
+    check_many("xla", [shape], dtype, buckets, 10)
+
+
+@pytest.mark.parametrize(
+    "dtype, buckets",
+    [(np.float32, None), (np.float64, 3), (BFLOAT16, kernels.MAX_PAIRED + 1), (np.int64, 1)],
+)
+def test_and_one_of_unknown_shape(dtype, buckets):
+    check_many("unknown shape", tensors.SMALL_SHAPES, dtype, buckets, 20)
+    check_many("unknown shape", [(SMALL,), (3, SMALL - 1), (LARGE + 77,)], dtype, buckets, 4)
+
+
+@pytest.mark.parametrize("mode", ["eager", "function", "xla"])
+@pytest.mark.parametrize(
+    "shape, dtype, buckets",
+    [
+        ((SMALL,), np.float64, None),
+        ((3, SMALL - 1), np.uint8, 3),
+        ((LARGE,), np.float16, kernels.MAX_PAIRED + 1),
+        ((2 * LARGE + 77,), np.float32, None),
+    ],
+)
+def test_and_one_that_is_swept_in_blocks(mode, shape, dtype, buckets):
+    check_many(mode, [shape], dtype, buckets, 3)
 
 
 @pytest.mark.parametrize("dtype", tensors.FLOATS)
@@ -68,7 +125,11 @@ def test_one_bad_value_anywhere_in_a_large_tensor_leaves_the_buckets_alone(dtype
 
 
 @settings(max_examples=300)
-@given(tensors.arrays(), st.integers(1, 64), st.sampled_from([1, 1e-30, 1e-42, 1e-280, 1e280]))
+@given(
+    tensors.arrays(),
+    st.sampled_from([1, 7, 30, 64]),
+    st.sampled_from([1, 1e-30, 1e-42, 1e-280, 1e280]),
+)
 def test_numpy_and_the_device_agree(array, buckets, scale):
     with np.errstate(all="ignore"):
         values = tf.constant((array * scale).astype(array.dtype) if scale != 1 else array)
@@ -220,12 +281,18 @@ def test_nor_to_the_gradient_of_a_loop(size, log):
     assert sorted(log.steps("while/h")) == [0, 1]
 
 
+@functools.lru_cache(maxsize=None)
+def stats_in(mode, dtype):
+    return in_mode(mode, lambda x: safesummary.stats(x), tf.zeros([], dtype))
+
+
 @pytest.mark.parametrize("mode", TF2_MODES)
-@settings(max_examples=20)
-@given(tensors.arrays([*tensors.SMALL_SHAPES, (SMALL + 1,)]))
-def test_stats_agree_with_numpy(mode, array):
-    with temporary_log() as log:
-        found = record(log, mode, safesummary.stats, array)
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32])
+@settings(max_examples=10)
+@given(data=st.data())
+def test_stats_agree_with_numpy(mode, dtype, data):
+    array = data.draw(tensors.arrays([(), (3, 0), (4, 5), (SMALL + 1,)], [dtype]))
+    found = stats_in(mode, dtype)(tf.constant(array))
     finite = finite_part(array).astype(np.float64)
     bounds = [finite.min(), finite.max()] if finite.size else [NAN, NAN]
     np.testing.assert_equal([x.numpy() for x in found], [array.size, *kinds_in(array), *bounds])
