@@ -130,7 +130,8 @@ def test_update_freq_does_not_mute_a_callback_that_has_its_own_writer(wanted, ke
     writer.close()
     found = [log.steps(tag) for tag in ("batch", "epoch", "test")]
     assert found == ([[0, 1, 2, 3], [0], [0, 1]] if wanted else [[], [], []])
-    assert len(Log(tmp_path / "board").steps("batch_loss")) == 1
+    logs_batches = not keras.__version__.startswith("2.10")
+    assert len(Log(tmp_path / "board").steps("batch_loss")) == logs_batches
 
 
 def test_weights_of_one_name_get_a_tag_each(keras, log, stock_log):

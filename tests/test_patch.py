@@ -50,7 +50,8 @@ def test_keras_callbacks_stay_protected_when_keras_adds_a_keyword(monkeypatch, t
     model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1, use_bias=False)])
     with safesummary.install():
         board = callbacks.TensorBoard(log.path, write_graph=False)
-        saving = callbacks.ModelCheckpoint(str(tmp_path / "m.weights.h5"), save_weights_only=True)
+        path = str(tmp_path / "m.weights.h5")
+        saving = callbacks.ModelCheckpoint(path, save_weights_only=True, save_freq=1)
         board.set_model(model), saving.set_model(model)
         board._log_weights(0, callback=1, later=2)
         for weight in (1, NAN):

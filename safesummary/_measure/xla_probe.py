@@ -36,7 +36,7 @@ def compiles(gpu: bool) -> bool:
 
 
 def _probe(values: Tensor) -> list[Tensor]:
-    """Holds each math function that our kernels use, and so needs `libdevice` if they do."""
+    """Holds the math functions of our kernels. XLA takes a logarithm from `libdevice`."""
     return [tf.floor(tf.cast(tf.math.log(values), tf.float64))]
 
 
