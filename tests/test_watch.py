@@ -1,4 +1,5 @@
 """What `watch` says and logs, where it cannot see, and that it does no harm."""
+# ruff: noqa: E501
 
 import gc
 import inspect
@@ -16,7 +17,7 @@ from test_watch_causes import CAUSES, Cause
 import safesummary
 from safesummary._cli import demo
 from safesummary._patches import watch_routes
-from safesummary._watch import evidence, functions, replay
+from safesummary._watch import evidence, replay
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 tf2 = pytest.mark.tf2
@@ -73,9 +74,11 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
         update 3 (epoch 1, batch 3) is the first that is not finite.
           Born in the backward pass of Sqrt, in layer 'planted':
             test_watch_causes.py:N  return tf.sqrt(tf.square(h * gate))
-          Its input ran from 0 to 0.983, and the gradient of sqrt at 0 is infinite.
+          Its input was from 0 to 0.983, and the gradient of sqrt at 0 is infinite.
           The batch, the weights and the loss were finite.
-          The gradient norm had not been growing: 0.321 to 0.325 in the last 2 updates.
+          The weights had not blown up: their norm went from 1.41 to 1.41 by update 2, at a learning rate of 0.01.
+          The gradient norm went from 0.321 to 0.325.
+          In a log that counts from 0, this update is step 2, and its epoch is step 0.
     """)
     _, dropped = status = safesummary.status()
     (finding,) = status.findings
@@ -96,10 +99,11 @@ def test_too_high_a_learning_rate_reads_as_growth():
         update 4 is the first that is not finite.
           Born in Square:
             test_watch_causes.py:N  return tf.reduce_mean(tf.square(y - predicted))
-          Its input ran from N to N, and the result overflows float32, which ends at 3.4028e+38.
+          Its input was from N to N, and the result overflows float32, which ends at 3.4028e+38.
           The batch and the weights were finite.
-          The gradient norm had grown from 0.321 to N over the last 3 updates,
-          as it does when the learning rate is too high.
+          The weights had blown up: their norm went from 1.41 to N in updates 1 to 3, at a learning rate of N.
+          That happens when the learning rate is too high for the model and its data.
+          The gradient norm went from 0.321 to N.
     """)
 
 
@@ -124,8 +128,8 @@ def test_a_weight_that_was_already_bad_is_named():
     step(ONES)
     says("""
         update 1 is the first that is not finite.
-          The variable 'w' already held NaN when the step began:
-          it was loaded or assigned so, or an update with finite gradients left it so.
+          The variable 'w' already held NaN at [1] when the step began.
+          Watch saw no update before this one: it was initialized, loaded or assigned so.
     """)
 
 
@@ -138,11 +142,11 @@ def test_a_mask_that_turns_to_nan_shows_both_places():
     stepper(entropy)(ONES)
     says("""
         update 1 is the first that is not finite.
-          Born in Const, in scope 'add':
+          A constant of shape (2,) already held -Inf. It is used in scope 'add':
             test_watch.py:N  logs = tf.nn.log_softmax(h + MASK)
           That -Inf became NaN in Mul:
             test_watch.py:N  return logs * [1, 0]
-          The batch and the weights were finite.
+          There, 0 times Inf is NaN.
     """)
 
 
@@ -180,7 +184,7 @@ def test_the_replay_has_the_steps_own_dropout(jit):
         return tf.sqrt(-total)
 
     stepper(loss_of, xla if jit else tf.function)(np.random.rand(50, 2).astype("f"))
-    assert f"from {-seen.numpy():.3g} to" in text() and "a negative number is NaN" in text()
+    assert f"was {-seen.numpy():.3g}, and" in text() and "a negative number is NaN" in text()
 
 
 @tf2
@@ -193,7 +197,7 @@ def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(j
     model.fit(x, np.ones(7), batch_size=2, initial_epoch=4, epochs=5, shuffle=False, verbose=0)
     says("""
         update 4 (epoch 5, batch 4) is the first that is not finite.
-          The batch was already bad: x has NaN in row 0.
+          The batch was already bad: x has NaN in row 0, in column 0.
     """)
 
 
@@ -207,7 +211,7 @@ def test_a_bad_row_on_another_replica_names_the_replica():
     model.fit(x, np.ones(8), batch_size=4, shuffle=False, verbose=0)
     says("""
         update 1 (epoch 1, batch 1, replica 1) is the first that is not finite.
-          The batch was already bad: x has NaN in row 1.
+          The batch was already bad: x has NaN in row 1, in column 0.
     """)
 
 
@@ -244,45 +248,11 @@ def test_under_loss_scaling_a_nan_loss_is_an_alarm_at_once():
     causes.fit(Cause(spoil="y", scale=4.0))
     says("""
         update 3 (epoch 1, batch 3) has a loss that is not finite, which no loss scale can mend.
-          The batch was already bad: y has NaN in row 1.
+          The batch was already bad: y has NaN in row 1, in column 1.
     """)
 
 
 # Where it cannot see
-
-
-@tf2
-def test_an_eager_step_names_the_gradient(log):
-    with safesummary.create_file_writer(log.path).as_default():
-        step = stepper(tf.math.log, wrap=lambda step: step)
-        step(ONES), step(0 * ONES)
-    says("""
-        update 2 is the first that is not finite.
-          The loss is -inf. 1 of 1 gradients are not finite; the last is 'w'.
-          The step ran eagerly. To name the op, run it in a tf.function.
-    """)
-    assert log["watch/gradient_norm"][1] == pytest.approx(18**0.5)
-
-
-@tf2
-@pytest.mark.parametrize("wrap", [tf.function, xla])
-@pytest.mark.parametrize(
-    ("value", "where"),
-    [(-1, "inside a nested function"), (0, "in the backward pass of a nested function")],
-)
-def test_a_nested_function_is_named_as_a_whole(wrap, value, where):
-    nested = tf.function(root)
-
-    def loss_of(h):
-        return nested(h)
-
-    stepper(loss_of, wrap)(value * ONES)
-    assert text().split("\n")[1:5] == [
-        f"  Born {where}:",
-        "    test_watch.py:N  return nested(h)",
-        "  Its inputs were finite, as far as seen. Watch cannot see inside it;",
-        "  tf.debugging.enable_check_numerics() can, in a run without XLA.",
-    ]
 
 
 @tf2
@@ -294,16 +264,7 @@ def test_it_sees_through_a_recurrent_layer_to_the_batch(jit):
     x = np.ones([4, 3, 2], np.float32)
     x[2, 1, 0] = NAN
     model.fit(x, np.ones(4), shuffle=False, verbose=0)
-    assert "x has NaN in row 2." in text()
-
-
-@tf2
-def test_a_loop_is_named_as_a_whole():
-    def squares(h):
-        return tf.while_loop(lambda _: True, lambda h: [h * h], [2 * h], maximum_iterations=9)
-
-    stepper(squares)(ONES)
-    assert "Born inside a loop:\n    test_watch.py:N  return tf.while_loop(" in text()
+    assert "x has NaN in row 2, in position 1, in feature 0." in text()
 
 
 @tf2
@@ -312,8 +273,9 @@ def test_gradients_from_another_function_are_not_guessed_at():
     tf.function(lambda g: optimizer.apply_gradients([(g, weight)]))(tf.constant([NAN]))
     says("""
         update 1 is the first that is not finite.
-          1 of 1 gradients are not finite; the last is 'w'.
-          They were made elsewhere. To name the op, apply them in that function.
+          1 of 1 gradients are not finite; the last is that of 'w'.
+          They came from g, which already held NaN.
+          Watch did not see where that was computed.
     """)
 
 
@@ -330,10 +292,10 @@ def test_a_batch_of_unknown_size_that_does_not_fit_is_said_to_be_so(monkeypatch)
 @pytest.mark.swallows
 def test_a_failure_of_the_diagnosis_only_warns(monkeypatch, said):
     safesummary.configure(strict=True)
-    monkeypatch.setattr(replay, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(replay.Replay, "run", lambda *_: 1 / 0)
     stepper(root)(0 * ONES)
     assert said()[0].endswith("ZeroDivisionError: division by zero; could not name the op.")
-    assert text().endswith("1 of 1 gradients are not finite; the last is 'w'.")
+    assert text().endswith("1 of 1 gradients are not finite; the last is that of 'w'.")
 
 
 def test_another_keras_backend_is_left_alone_and_said_to_be(monkeypatch, said):
@@ -425,13 +387,63 @@ def test_a_model_with_dropout_and_sparse_gradients_trains_to_the_same_bits(jit, 
 
 
 @tf2
-def test_the_next_optimizer_frees_what_was_kept_for_one_that_has_gone():
-    stepper(tf.square, xla)(ONES)
-    kept = weakref.ref(functions._watched[-1].traces[0].vectors[0])
-    gc.collect()
-    stepper(tf.square)(ONES)
-    gc.collect()
-    assert kept() is None
+@pytest.mark.parametrize("wrap", [tf.function, xla])
+def test_a_dropped_function_is_freed_though_its_optimizer_lives(wrap):
+    optimizer = tf.keras.optimizers.SGD()
+    step = stepper(tf.square, wrap, optimizer)
+    step(ONES)
+    graph = weakref.ref(step.get_concrete_function(ONES).graph)
+    del step
+    stepper(tf.square)(ONES)  # the function that was called last is still known
+    safesummary.status()
+    gc.collect(), gc.collect()
+    assert graph() is None
+
+
+@tf2
+def test_an_eager_tape_keeps_neither_its_target_nor_its_activations():
+    weight = tf.Variable(ONES)
+    with tf.GradientTape() as tape:
+        hidden = weight + 1
+        target = hidden + 1
+    tape.gradient(target, weight)
+    references = weakref.ref(hidden), weakref.ref(target)
+    del hidden, target
+    assert [each() for each in references] == [None, None]
+
+
+@tf2
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        lambda h: tf.gather(h, tf.where(h[:, 0] < 1)),
+        lambda h: h[h < 1] * tf.random.uniform(tf.shape(h[h < 1]), 1, 2),
+    ],
+)
+def test_a_compiled_step_whose_shapes_depend_on_its_data_still_compiles(loss_of):
+    step = stepper(lambda h: root(loss_of(h)), xla, tf.keras.optimizers.SGD(1.0))
+    step(np.float32([[0.25, 0.25], [2, 2]]))
+    assert step.weight[0] < 1 and not safesummary.status().findings
+    step(0 * ONES)
+    assert safesummary.status().findings[0].update == 2
+
+
+@tf2
+def test_a_concrete_step_is_watched_when_xla_calls_it():
+    concrete = stepper(root).get_concrete_function(tf.TensorSpec([3, 2]))
+    xla(lambda x: concrete(x))(0 * ONES)
+    assert "the gradient of sqrt at 0 is infinite" in text()
+
+
+@tf2
+def test_on_a_gpu_a_compiled_step_gains_no_branch_and_no_loop(monkeypatch):
+    monkeypatch.setattr(evidence, "is_on_gpu", lambda _: True)
+    safesummary.configure(bad_update="skip")
+    step = stepper(root, xla)
+    for value in (1, 0, -1):
+        step(value * ONES)
+    assert not re.search(r" (while|conditional)\(", step.experimental_get_compiler_ir(ONES)())
+    assert "Its input was 0, and the gradient of sqrt at 0 is infinite" in text()
 
 
 @tf2
@@ -515,7 +527,7 @@ def test_a_fed_constant_is_replayed_as_it_was_fed(session):
     shift = tf.constant(0.0)
     x, _, train = minimize(session, lambda h: root(h + shift))
     session.run(train, {x: ONES, shift: -3})
-    assert "from -1 to -1, and the sqrt of a negative number is NaN." in text()
+    assert "was -1, and the sqrt of a negative number is NaN." in text()
 
 
 def test_an_update_inside_a_sessions_cond_is_said_to_be_unwatched(session, said):
@@ -544,6 +556,7 @@ def test_v1_conds_and_loops_still_train_and_are_seen_past(session):
 
 
 @tf2
-def test_the_demo_names_a_culprit():
-    demo._train_on_pairs()
+def test_the_demo_names_a_culprit_and_survives_it():
+    safesummary.configure(bad_update="skip")
+    assert demo._train_on_pairs().startswith("The model lost 1 of its 16 updates")
     assert "Sqrt, in layer 'distance':\n    demo.py:N  return tf.sqrt(" in text()

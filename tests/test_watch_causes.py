@@ -59,10 +59,10 @@ class Cause(NamedTuple):
 
 
 CAUSES = {
-    "input": Cause(expected=("batch", "x", "has NaN in row 1."), spoil="x"),
-    "label": Cause(expected=("batch", "y", "has NaN in row 1."), spoil="y"),
+    "input": Cause(expected=("batch", "x", "has NaN in row 1, in column 1."), spoil="x"),
+    "label": Cause(expected=("batch", "y", "has NaN in row 1, in column 1."), spoil="y"),
     "log": Cause(log_of_zero, ("forward", "Log", "log(0) is infinite")),
-    "0/0": Cause(zero_by_zero, ("forward", "RealDiv", "it divided by 0")),
+    "0/0": Cause(zero_by_zero, ("forward", "RealDiv", "it divided 0 by 0")),
     "sqrt": Cause(sqrt_at_zero, ("backward", "Sqrt", "the gradient of sqrt at 0 is infinite")),
     "exp": Cause(exp_overflow, ("forward", "Exp", "the result overflows float32")),
     "float16": Cause(half_overflow, ("forward", "Square", "the result overflows float16")),
@@ -114,20 +114,20 @@ def fit(cause, jit=False, **options):
     return model.get_weights()
 
 
-def loop(cause, jit=False):
+def loop(cause, jit=False, traced=True):
     model, optimizer = keras_parts(cause)
     weights = model.trainable_variables
     getattr(optimizer, "build", lambda _: None)(weights)  # 2.10's optimizers have none
     scale = getattr(optimizer, "scale_loss", None) or getattr(optimizer, "get_scaled_loss", None)
     unscale = getattr(optimizer, "get_unscaled_gradients", list)
 
-    @tf.function(jit_compile=jit)
     def step(x, y):
         with tf.GradientTape() as tape:
             loss = squared_error(y, model(x))
             loss = scale(loss) if scale else loss
         optimizer.apply_gradients(zip(unscale(tape.gradient(loss, weights)), weights))
 
+    step = tf.function(step, jit_compile=jit) if traced else step
     for batch in batches(cause):
         step(*batch)
     return model.get_weights()
@@ -183,6 +183,7 @@ MODES = {
     "fit with XLA": lambda cause: fit(cause, jit=True),
     "function": loop,
     "XLA": lambda cause: loop(cause, jit=True),
+    "eager": lambda cause: loop(cause, traced=False),
     "mirrored": mirrored,
     "session": session,
     "estimator": estimator,
@@ -218,7 +219,7 @@ def test_it_names_the_planted_cause_or_stays_silent(mode, name, said):
         assert (finding.file, finding.line) == (__file__, first + 1)
         assert f"test_watch_causes.py:{first + 1}  {lines[1].strip()}\n" in finding.text
         assert name == "rate" or re.search("in (layer|scope) 'planted'", finding.text)
-        assert ("learning rate" in finding.text) == (name == "rate")
+        assert ("too high" in finding.text) == (name == "rate")
 
 
 @pytest.mark.parametrize("mode", ["session"] if IS_V1 else list(MODES)[:-1])

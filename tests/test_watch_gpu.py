@@ -20,14 +20,14 @@ for jit in (False, True):
     step()
     found = count(lambda: [step() for _ in range(10)])
     assert found.downloaded_bytes < 10 * 1000, found
-    assert found.waits <= 2 * 10, found
+    assert found.waits <= (0 if jit else 3 * 10), found
     stepper(network, batch * [[1], [np.nan]], jit)()
     assert "has NaN in row 1" in safesummary.status().findings[jit].text
 """
 
 
 @pytest.mark.tf2
-def test_a_healthy_step_waits_twice_at_most_and_copies_no_weight():
+def test_a_healthy_step_waits_only_without_xla_and_copies_no_weight():
     output = succeeded(python("-c", PROGRAM)).stdout
     if "unavailable" in output:
         pytest.skip(output.strip())

@@ -1,4 +1,4 @@
-"""`safesummary demo`: one diverging model, logged in three ways, and one whose NaN is traced."""
+"""`safesummary demo`: one diverging model, logged in three ways, and one that survives its NaN."""
 
 from __future__ import annotations
 
@@ -51,7 +51,11 @@ def run(logdir: str | None) -> int:
 
     _say("\n4. safesummary run --watch, on a Keras model that learns distances between pairs")
     with install(watch=True):
-        _train_on_pairs()
+        _say("   " + _train_on_pairs())
+
+    _say("\n5. safesummary run --bad-update skip, on the same model")
+    with install(bad_update="skip"):
+        _say("   " + _train_on_pairs())
 
     _say(f"\nThe logs are in {logdir}. To see them:\n  tensorboard --logdir {shlex.quote(logdir)}")
     ledger.reset()  # the report has said what the digest would
@@ -118,7 +122,7 @@ def _train(summary: Any, logdir: str) -> None:
             train_and_log(tf.constant(step, tf.int64))
 
 
-def _train_on_pairs() -> None:
+def _train_on_pairs() -> str:
     """The two halves of one pair are equal, and nothing else is wrong."""
     keras = tf.keras
 
@@ -133,6 +137,10 @@ def _train_on_pairs() -> None:
     model = keras.Model(inputs, Distance(name="distance")(*map(embed, inputs)))
     model.compile("adam", "mse")
     model.fit([first, second], np.ones(512), shuffle=False, verbose=0)
+    if not all(np.isfinite(weight).all() for weight in model.get_weights()):
+        return "The update was applied, so the model's weights are now NaN."
+    skipped = ledger.status().skipped_updates
+    return f"The model lost {skipped} of its 16 updates, and all its weights are finite."
 
 
 def _describe_last_histogram(logdir: str) -> str:

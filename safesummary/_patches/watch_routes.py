@@ -17,11 +17,20 @@ _TENSORFLOW = [
     ("training.experimental.loss_scale_optimizer",
      "MixedPrecisionLossScaleOptimizer.apply_gradients", "optimizers:apply_gradients"),
     ("client.session", "BaseSession.run", "sessions:run"),
-    ("eager.backprop", "GradientTape.gradient", "notes:tape_gradient"),
-    ("eager.backprop", "_gradient_function", "notes:op_gradient"),
-    ("ops.gradients_util", "_GradientsHelper", "notes:graph_gradients"),
+    ("client.session", "BaseSession.make_callable", "sessions:make_callable"),
+    ("client.session", "BaseSession._make_callable_from_options", "sessions:make_callable"),
+    ("eager.backprop", "GradientTape.gradient", "tapes:gradient"),
+    ("eager.backprop", "_gradient_function", "provenance:tape_op_gradient"),
+    ("ops.gradients_util", "_GradientsHelper", "provenance:graph_gradients"),
+    ("ops.gradients_util", "_MaybeCompile", "provenance:graph_op_gradient"),
+    ("ops.ctc_ops", "ctc_loss_and_grad", "provenance:ctc_loss"),
 ]
-_EXPORTS = [
+_TENSORFLOW_2 = [
+    ("python.eager.backprop", "GradientTape.__enter__", "tapes:enter"),
+    ("python.eager.backprop", "GradientTape.__exit__", "tapes:leave"),
+    # This is called when a traced function's Python has run, and it can still gain inputs.
+    ("python.framework.func_graph", "check_func_mutation", "functions:end_trace"),
+    ("python.eager.function", "ConcreteFunction.__call__", "exports:call"),
     ("python.eager.def_function", "Function.get_concrete_function",
      "exports:get_concrete_function"),
     ("python.saved_model.signature_serialization", "_get_signature", "exports:save"),
@@ -37,8 +46,9 @@ _CALLBACKS = [
 _KERAS_3 = [
     ("optimizers.base_optimizer", "BaseOptimizer.apply", "optimizers:apply"),
     ("optimizers.loss_scale_optimizer", "LossScaleOptimizer._tf_apply", "optimizers:apply"),
-    ("layers.layer", "Layer.__call__", "notes:call_layer"),
-    ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight", "notes:unpack_batch"),
+    ("layers.layer", "Layer.__call__", "provenance:call_layer"),
+    ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight",
+     "provenance:unpack_batch"),
     ("models.model", "Model.fit", "fit:fit"),
     *(("callbacks.callback_list", *each) for each in _CALLBACKS),
 ]
@@ -48,8 +58,8 @@ _KERAS_2 = [
         ("optimizers.legacy.optimizer_v2", "OptimizerV2"),
         ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizer"),
         ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizerV3")]),
-    ("engine.base_layer", "Layer.__call__", "notes:call_layer"),
-    ("engine.data_adapter", "unpack_x_y_sample_weight", "notes:unpack_batch"),
+    ("engine.base_layer", "Layer.__call__", "provenance:call_layer"),
+    ("engine.data_adapter", "unpack_x_y_sample_weight", "provenance:unpack_batch"),
     ("engine.training", "Model.fit", "fit:fit"),
     *(("callbacks", *each) for each in _CALLBACKS),
 ]
@@ -95,7 +105,7 @@ def _routes(
 
 ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
-    *_routes("tensorflow", _EXPORTS, lambda version: version >= (2,)),
+    *_routes("tensorflow", _TENSORFLOW_2, lambda version: version >= (2,)),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
     *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),

@@ -10,7 +10,8 @@ import json
 import os
 import sys
 
-from . import notebook, text
+from .._core import paths
+from . import names, notebook, text
 from .progress import Progress
 from .results import Growth, Onset, Problem, RunReport, TagReport
 
@@ -62,7 +63,15 @@ def report(logdir: str | os.PathLike[str]) -> Report:
     path = os.fsdecode(logdir)
     found = events.find_runs(path)
     with Progress(sum(run.size for run in found)) as progress:
-        runs = list(filter(None, [analysis.analyse(run, progress) for run in found]))
+        results: dict[str, RunReport | None] = {}
+        watched: dict[str, RunReport] = {}
+        for each in sorted(found, key=lambda each: names.is_evaluation(each.directory)):
+            home = paths.home(paths.absolute(each.directory))
+            training = watched.get(home) if names.is_evaluation(each.directory) else None
+            result = results[each.name] = analysis.analyse(each, progress, training)
+            if result and result.watched:
+                watched.setdefault(home, result)
+    runs = list(filter(None, (results[each.name] for each in found)))
     if not runs:
         raise ValueError(f"{path} holds hyperparameters, but no run")
     if not any(run.events for run in runs):

@@ -13,7 +13,15 @@ _BACKWARD_OP = "an op with no finite gradient, such as sqrt or norm at 0"
 _WATCH = "`safesummary run --watch` finds the cause."
 
 
-def next_step(run: RunReport, onset: Onset, lead: TagReport, grown: list[Growth]) -> str:
+def next_step(
+    run: RunReport,
+    onset: Onset,
+    lead: TagReport,
+    grown: list[Growth],
+    blown_up: str | None,
+    training: RunReport | None,
+) -> str:
+    """`blown_up` is the checkpoint from before the onset, if there is only an unsound one."""
     if lead.course == "abandoned":
         return "The run was restarted from before these values, and has been finite since."
     if lead.course == "passing":
@@ -26,8 +34,24 @@ def next_step(run: RunReport, onset: Onset, lead: TagReport, grown: list[Growth]
             f"The loss stayed finite, so look at how {lead.tag} is computed. A ratio is 0/0 where "
             "there is nothing to count, and a mask may hold -Inf by design."
         )
-    watch = "" if run.finding else _WATCH
-    return " ".join(filter(None, [_cause(run, onset, grown), _resume(run, onset), watch]))
+    watched = next((each for each in (run, training) if each and each.watched), None)
+    cause = _cause(run, onset, grown) if watched is None else _watched_cause(run, watched, lead)
+    watch = _WATCH if watched is None else ""
+    return " ".join(filter(None, [cause, _resume(run, onset, blown_up), watch]))
+
+
+def after_skips(run: RunReport) -> str:
+    metrics = " The program's own metrics still include the skipped batches." * bool(run.tags)
+    return f"Training went on without those updates. The finding explains the first.{metrics}"
+
+
+def _watched_cause(run: RunReport, watched: RunReport, lead: TagReport) -> str:
+    if watched.finding:
+        return "Start from the finding " + ("above." if watched is run else f"in {watched.name}.")
+    return (
+        f"Every update that --watch checked was finite, so look at how {lead.tag} is computed, "
+        "and at its data."
+    )
 
 
 def is_backward(run: RunReport, onset: Onset) -> bool:
@@ -39,8 +63,6 @@ def is_backward(run: RunReport, onset: Onset) -> bool:
 
 
 def _cause(run: RunReport, onset: Onset, grown: list[Growth]) -> str:
-    if run.finding:
-        return "Start from the finding above."
     if any(map(growth.is_explosive, grown)):
         return "Values blew up first: try a lower learning rate or clipped gradients."
     if onset.attempts > 1:
@@ -64,10 +86,12 @@ def _cause(run: RunReport, onset: Onset, grown: list[Growth]) -> str:
     return f"{evidence} Likely causes, in order: {'; '.join(causes)}."
 
 
-def _resume(run: RunReport, onset: Onset) -> str:
+def _resume(run: RunReport, onset: Onset, blown_up: str | None) -> str:
     if run.checkpoint:
         return f"Resume from {run.checkpoint}."
+    if blown_up:
+        return f"The checkpoint from before that, {blown_up}, holds weights that have blown up."
     if onset.last_clean_step is None:
         return ""
-    clean = names.moment(onset.last_clean_step, onset.clock)
+    clean = names.moment(onset.last_clean_step, names.unit(onset))
     return f"Found no checkpoint near the logs that dates from {clean} or before."

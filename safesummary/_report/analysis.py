@@ -6,9 +6,9 @@ import dataclasses
 import re
 from typing import NamedTuple
 
-from .._core import roles
+from .._core import kept, roles
 from .._core import tags as tag_names
-from . import advice, checkpoints, growth, names
+from . import advice, checkpoints, growth, names, watched
 from .events import Run
 from .lead_up import LeadUp
 from .progress import Progress
@@ -27,8 +27,11 @@ class _Case(NamedTuple):
     onset: BadRecord
 
 
-def analyse(run: Run, progress: Progress) -> RunReport | None:
-    """None for a directory that holds only hyperparameters."""
+def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> RunReport | None:
+    """None for a directory that holds only hyperparameters.
+
+    If the run is an evaluation, `training` is what was found for the run that it evaluates.
+    """
     log = Log(run, progress)
     if log.has_hparams and not (log.tracks or log.findings or run.problems):
         return None
@@ -37,13 +40,16 @@ def analyse(run: Run, progress: Progress) -> RunReport | None:
     tags = [case.report for case in cases]
     problems = list(run.problems.values())
     hidden = any(problem.hides_records for problem in problems)
-    otherwise = "flagged" if log.findings else "incomplete" if hidden else "clean"
+    watch = watched.read(log)
+    # A running mean of the loss stays NaN after a skipped batch, so only the weights' tags count.
+    survived = watch.carried_on and not any(map(_shows_a_dead_model, tags))
+    otherwise = "flagged" if watch.finding else "incomplete" if hidden else "clean"
     ends = [(clock(track.tag), track.steps[-1]) for track in log.tracks]
     final = (growth.before(t, len(t.steps), clock(t.tag)) for t in log.tracks)
-    is_open = any(tag.course in _OPEN and not tag.isolated for tag in tags)
+    is_open = not survived and any(tag.course in _OPEN and not tag.isolated for tag in tags)
     report = RunReport(
         name=run.name,
-        verdict=tags[0].course if tags else otherwise,
+        verdict="survived" if survived else tags[0].course if tags else otherwise,
         events=log.events,
         last_step=max((step for _, step in ends), default=None),
         restarted=any(track.restarted for track in log.tracks),
@@ -55,9 +61,11 @@ def analyse(run: Run, progress: Progress) -> RunReport | None:
         growth=[],
         problems=problems,
         advice=None,
-        diverged=any(tag.course == "lasting" and not tag.isolated for tag in tags),
+        diverged=not survived and any(tag.course == "lasting" and not tag.isolated for tag in tags),
         onset=None,
-        finding="\n\n".join(log.findings) or None,
+        finding=watch.finding,
+        watched=watch.is_on,
+        skipped_updates=watch.skipped_updates,
         checkpoint=None,
         last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),
         guarded=log.guarded,
@@ -65,6 +73,8 @@ def analyse(run: Run, progress: Progress) -> RunReport | None:
         if is_open
         else growth.fastest([found for found in final if found and growth.is_explosive(found)]),
     )
+    if survived:
+        return dataclasses.replace(report, advice=advice.after_skips(report))
     if not cases:
         return report
 
@@ -88,9 +98,11 @@ def analyse(run: Run, progress: Progress) -> RunReport | None:
         *before.finite_beside(),
         lead.tally.attempts,
     )
-    checkpoint = None
+    checkpoint = blown_up = None
     if is_open and clean:
-        checkpoint = checkpoints.find(run.directory, log, onset, clean[1], lead.onset.time)
+        search = run.directory, log, onset, clean[1], lead.onset.time
+        checkpoint = checkpoints.find(*search)
+        blown_up = None if checkpoint else checkpoints.find(*search, variables=kept.BLOWN_UP)
     report = dataclasses.replace(
         report,
         first_nonfinite_step=min(t.first_step for t in tags if t.clock == first.report.clock),
@@ -101,8 +113,12 @@ def analyse(run: Run, progress: Progress) -> RunReport | None:
         onset=onset,
         checkpoint=checkpoint,
     )
-    text = advice.next_step(report, onset, lead.report, histograms + scalars)
+    text = advice.next_step(report, onset, lead.report, histograms + scalars, blown_up, training)
     return dataclasses.replace(report, advice=text)
+
+
+def _shows_a_dead_model(tag: TagReport) -> bool:
+    return tag.course in _OPEN and roles.of(tag.tag) == roles.WEIGHT
 
 
 def _start(tag: TagReport) -> tuple[str, str, int]:

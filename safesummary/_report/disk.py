@@ -6,6 +6,7 @@ import contextlib
 import os
 from typing import Iterator, NamedTuple
 
+from .._core import paths
 from .._tf import tf
 from .names import natural
 
@@ -25,17 +26,13 @@ class Entry(NamedTuple):
         return "tfevents" in self.name and not self.is_directory
 
 
-def is_local(path: str) -> bool:
-    return "://" not in path
-
-
 def resolved(path: str) -> str:
-    return os.path.realpath(path) if is_local(path) else path.rstrip("/")
+    return os.path.realpath(path) if paths.is_local(path) else path.rstrip("/")
 
 
 def stat(path: str) -> Entry | None:
     """None if nothing is there, as behind a dangling link."""
-    if is_local(path):
+    if paths.is_local(path):
         try:
             local = os.stat(path)
         except PermissionError:
@@ -52,13 +49,13 @@ def stat(path: str) -> Entry | None:
 
 def entries(directory: str) -> list[Entry]:
     with _as_os_error():
-        names = (os.listdir if is_local(directory) else tf.io.gfile.listdir)(directory)
-    paths = (os.path.join(directory, name.rstrip("/")) for name in sorted(names, key=natural))
-    return list(filter(None, map(stat, paths)))
+        names = (os.listdir if paths.is_local(directory) else tf.io.gfile.listdir)(directory)
+    children = (os.path.join(directory, name.rstrip("/")) for name in sorted(names, key=natural))
+    return list(filter(None, map(stat, children)))
 
 
 def read_text(path: str) -> str:
-    with _as_os_error(), (open if is_local(path) else tf.io.gfile.GFile)(path, "rb") as file:
+    with _as_os_error(), (open if paths.is_local(path) else tf.io.gfile.GFile)(path, "rb") as file:
         return os.fsdecode(file.read())
 
 

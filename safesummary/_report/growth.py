@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 import sys
 
-from .._core import roles
+from .._core import blowup, roles
 from .results import Growth
 from .track import Track
 
 WINDOW = 12
 NOTABLE = 2
-EXPLOSIVE = 100
 
 _SHOWN = 3
 _NEAR_ZERO = 0.01
@@ -39,7 +38,8 @@ def steepness(growth: Growth) -> float:
 
 def is_explosive(growth: Growth) -> bool:
     """A learning rate rises by design, as it warms up."""
-    return steepness(growth) >= EXPLOSIVE and roles.of(growth.tag) != roles.RATE
+    *earlier, last = growth.magnitudes
+    return blowup.has_blown_up(last, earlier[:1]) and roles.of(growth.tag) != roles.RATE
 
 
 def fastest(found: list[Growth]) -> list[Growth]:

@@ -6,6 +6,9 @@ import os
 import re
 from typing import Callable, Collection
 
+from .._core import paths
+from .results import Growth, Onset, TagReport
+
 ROLL_UP = "!nonfinite/"
 HPARAMS = "_hparams_/"
 WATCH = "watch/"
@@ -22,7 +25,7 @@ Clock = Callable[[str], str]
 
 def clock_for(directory: str, logged: Collection[str]) -> Clock:
     """Keras' callback logs by epoch, by batch and by iteration into one run."""
-    by_keras = os.path.basename(os.path.abspath(directory)) in ("train", "validation")
+    by_keras = paths.is_keras_run(directory)
     by_keras |= "batch_loss" in logged
     if not (by_keras and "epoch_loss" in logged):
         return lambda tag: STEP
@@ -31,6 +34,16 @@ def clock_for(directory: str, logged: Collection[str]) -> Clock:
 
 def _keras_clock(tag: str) -> str:
     return ITERATION if tag.endswith("_vs_iterations") else EPOCH if _BY_EPOCH.search(tag) else STEP
+
+
+def is_evaluation(directory: str) -> bool:
+    name = os.path.basename(paths.absolute(directory))
+    return paths.is_part_of_a_run(name) and not name.startswith("train")
+
+
+def unit(logged: Onset | TagReport | Growth) -> str:
+    """What the text calls a tag's steps. Watch's count updates from 1, as its findings do."""
+    return "update" if logged.tag.startswith(WATCH) else logged.clock
 
 
 def moment(step: int, clock: str) -> str:

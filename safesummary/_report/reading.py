@@ -6,7 +6,7 @@ import itertools
 import math
 import struct
 import textwrap
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator, NamedTuple
 
 from .._core import tags
 from .._tf import tf, v1
@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 Filter = Callable[[str, int, float], bool]
 """Whether to read a value, given its tag, step and time."""
 
-_MOST_FINDINGS = 3
+_MOST_FINDINGS = 100
 _COPY_SECONDS = 600
 _FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 _FORMATS = {tf.float32.as_datatype_enum: _FLOAT, tf.float64.as_datatype_enum: _DOUBLE}
+
+
+class LoggedFinding(NamedTuple):
+    update: int
+    time: float
+    text: str
 
 
 class Log:
@@ -36,7 +42,7 @@ class Log:
         self.events = 0
         self.began = math.inf
         self.guarded = self.has_hparams = False
-        self.findings: list[str] = []
+        self.findings: list[LoggedFinding] = []
         self.checkpoints: set[str] = set()
         """Where an Estimator noted that it saves, without the step that it appends."""
         self._wanted = wanted
@@ -72,7 +78,7 @@ class Log:
                 name = value.tag
                 tag, leaf = meanings.get(name) or self._interpret(name, value)
                 if not tag:
-                    self._read_aside(name, value)
+                    self._read_aside(name, value, event)
                     continue
                 if wanted and not wanted(tag, step, event.wall_time):
                     continue
@@ -114,13 +120,13 @@ class Log:
         self._meanings[name] = "" if aside else tag, leaf
         return self._meanings[name]
 
-    def _read_aside(self, name: str, value: v1.Summary.Value) -> None:
+    def _read_aside(self, name: str, value: v1.Summary.Value, event: v1.Event) -> None:
         self.has_hparams |= name.startswith(names.HPARAMS)
         if name == names.FINDING:
             text = b"\n".join(value.tensor.string_val).decode("utf-8", "replace")
             text = textwrap.dedent(text).strip()
-            if text and text not in self.findings and len(self.findings) < _MOST_FINDINGS:
-                self.findings.append(text)
+            self.findings += [LoggedFinding(event.step, event.wall_time, text)] * bool(text)
+            del self.findings[:-_MOST_FINDINGS]
 
     def _track_for(self, tag: str, step: int, time: float) -> Track:
         """The track that a file goes on with. One that was still being written is another's."""

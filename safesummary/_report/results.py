@@ -74,7 +74,10 @@ class RunReport:
 
     name: str
     verdict: str
-    """The gravest course of its tags. With no such tag: `flagged`, `incomplete` or `clean`."""
+    """The gravest course of its tags. With no such tag: `flagged`, `incomplete` or `clean`.
+
+    It is `survived` if the bad updates were skipped, and training went on.
+    """
     events: int
     last_step: int | None
     restarted: bool
@@ -103,3 +106,7 @@ class RunReport:
     """Whether the log shows that safesummary wrote it."""
     final_growth: list[Growth]
     """Steep growth at the end of a log that has no lasting non-finite values."""
+    watched: bool = False
+    """Whether the log shows that `--watch` was on."""
+    skipped_updates: int = 0
+    """How many updates were not applied, whether by `--bad-update` or by loss scaling."""

@@ -20,7 +20,7 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _ASCII_LEVELS = str.maketrans(_LEVELS, "_.:-=+*#")
 _LABELS = dict(zip(tags.KINDS, tags.KIND_LABELS))
 _STATES = (
-    *("diverged", "undecided", "flagged", "incomplete"),
+    *("diverged", "undecided", "flagged", "survived", "incomplete"),
     *("isolated", "passing", "abandoned", "clean"),
 )
 _STOCK = (
@@ -80,10 +80,12 @@ def stock_note(runs: Sequence[RunReport]) -> str | None:
 
 def headline(run: RunReport) -> str:
     state, onset = _state(run), run.onset
+    if state == "survived":
+        return f"survived: {_count(run.skipped_updates, 'update')} skipped, and training went on"
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":
-        when = names.moment(onset.step, onset.clock)
+        when = names.moment(onset.step, names.unit(onset))
         if onset.attempts > 1 and state in ("diverged", "undecided"):
             return f"crash loop: not finite at {when} in each of {onset.attempts} attempts"
         only = _some([tag.tag for tag in run.tags if tag.isolated], 1)
@@ -106,7 +108,7 @@ def headline(run: RunReport) -> str:
 
 def tag_row(tag: TagReport) -> tuple[str, ...]:
     return (
-        names.moment(tag.onset_step, tag.clock),
+        names.moment(tag.onset_step, names.unit(tag)),
         tag.tag,
         " ".join(_LABELS[kind] for kind in tag.kinds),
         "" if tag.max_fraction is None else f"{100 * tag.max_fraction:.3g}%",
@@ -155,6 +157,8 @@ def after_table(run: RunReport, everything: bool) -> Iterator[str]:
 
 def _state(run: RunReport) -> str:
     """The gravest thing that is true of a run."""
+    if run.verdict == "survived":
+        return "survived"
     states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
     states |= {"diverged"} if run.diverged else {"clean"}
     states |= {"flagged"} if run.finding else set()
@@ -172,21 +176,22 @@ def _overview(runs: Sequence[RunReport], most: int | None) -> Iterator[str]:
 
 
 def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
-    peers = sum((t.clock, t.onset_step) == (onset.clock, onset.step) for t in run.tags) - 1
+    alike = [tag for tag in run.tags if names.unit(tag) == names.unit(onset)]
+    peers = sum(tag.onset_step == onset.step for tag in alike) - 1
     first = f"  First logged: {onset.tag}"
     first += f", after the finite {onset.follows}" if onset.follows else ""
-    yield first + (f"; {peers} more at that {onset.clock}" if peers else "")
+    yield first + (f"; {peers} more at that {names.unit(onset)}" if peers else "")
     if peers:
         yield "    (the first logged need not be the cause)"
     if onset.finite_tags:
         telling = sorted(onset.finite_tags, key=lambda tag: roles.of(tag) != roles.LOSS)
-        yield f"  Still finite at that {onset.clock}: {_some(telling, _NAMED)}"
+        yield f"  Still finite at that {names.unit(onset)}: {_some(telling, _NAMED)}"
     clean = onset.last_clean_step
     last = "none" if clean is None else names.number(clean, onset.clock)
-    yield f"  Last clean {onset.clock} before that: {last}"
-    passed = [t.first_step for t in run.tags if t.clock == onset.clock and not t.isolated]
+    yield f"  Last clean {names.unit(onset)} before that: {last}"
+    passed = [t.first_step for t in alike if not t.isolated]
     if min(passed, default=onset.step) < onset.step:
-        when = names.moment(min(passed), onset.clock)
+        when = names.moment(min(passed), names.unit(onset))
         yield f"  Non-finite values first came, and passed, at {when}"
 
 
@@ -202,7 +207,7 @@ def _growth_row(growth: Growth) -> tuple[str, ...]:
     line = "".join(_LEVELS[round((log - low) / span * (len(_LEVELS) - 1))] for log in logs)
     change = f"{growth.magnitudes[0]:.3g} to {growth.magnitudes[-1]:.3g}"
     first, last = (names.number(growth.steps[end], growth.clock) for end in (0, -1))
-    return growth.tag, line, change, f"over {growth.clock}s {first} to {last}"
+    return growth.tag, line, change, f"over {names.unit(growth)}s {first} to {last}"
 
 
 def _some(items: list[str], most: int) -> str:

@@ -1,30 +1,48 @@
-"""Reading a graph op by op, running one op again, and adding ops that leave no other mark."""
+"""Reading a graph op by op, and adding ops that leave no other mark."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from typing import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any, Callable, Container, Iterable, Iterator
 
 from tensorflow.compat import v1
 from tensorflow.compat import v2 as tf
-from tensorflow.core.framework import tensor_shape_pb2
-from tensorflow.python.eager import context, execute
-from tensorflow.python.ops import control_flow_util, resource_variable_ops
+from tensorflow.python.framework import function_def_to_graph
+from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import nest
 
-from .context import _LIBRARY_FILE, _PACKAGE, in_session_graph, in_xla
-from .types import DType, Graph, Op, Tensor
+from .context import in_session_graph, state_of
+from .types import Graph, Op, Tensor
 
-Variable = Tensor
+_BODIES = {
+    **dict.fromkeys(("While", "StatelessWhile"), ("cond", "body")),
+    **dict.fromkeys(("If", "StatelessIf"), ("else_branch", "then_branch")),
+    **dict.fromkeys(("Case", "StatelessCase"), ("branches",)),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), ("f",)),
+}
 
-_DEMO = os.path.join(_PACKAGE, "_cli", "demo")
-"""The one part of this package that plays the user."""
+
+class _Cache:
+    """What is slow to ask of a graph, by the name of the op, the input or the function."""
+
+    def __init__(self) -> None:
+        self.positions: dict[str, int] = {}
+        self.outer_tensors: dict[str, Tensor | None] = {}
+        self.rebuilt_functions: dict[str, Graph] = {}
 
 
 def size(graph: Graph) -> int:
     """How many ops it has, which is the index of its next one in `get_operations()`."""
     return graph.num_operations() if hasattr(graph, "num_operations") else len(graph._nodes_by_id)
+
+
+def position(op: Op) -> int:
+    """Its index in `get_operations()`."""
+    known = state_of(op.graph, _Cache).positions
+    if op.name not in known:
+        new = op.graph.get_operations()[len(known) :]
+        known.update((each.name, index) for index, each in enumerate(new, len(known)))
+    return known[op.name]
 
 
 def upstream(ops: Iterable[Op], fed: Container[str] = (), control: bool = False) -> set[Op]:
@@ -45,7 +63,71 @@ def is_stateful(op: Op) -> bool:
 
 def has_body(op: Op) -> bool:
     """Whether it calls a function, as a nested `tf.function`, a cond and a loop do."""
-    return any(attr.type in ("func", "list(func)") for attr in op.op_def.attr)
+    return op.type in _BODIES
+
+
+def is_branch(op: Op) -> bool:
+    return op.type.endswith(("If", "Case")) and has_body(op)
+
+
+def bodies(op: Op) -> list[Graph]:
+    """A loop's condition and body, the branches in the order of their index, or the function."""
+    attributes = tf.nest.flatten([op.get_attr(name) for name in _BODIES.get(op.type, ())])
+    return [_graph_of(op.graph, function.name) for function in attributes]
+
+
+def _graph_of(caller: Graph, name: str) -> Graph:
+    function = caller._get_function(name)
+    while function is None and getattr(caller, "outer_graph", None) is not None:
+        caller = caller.outer_graph
+        function = caller._get_function(name)
+    graph = getattr(function, "graph", None)
+    if graph is None:  # a `Defun` keeps only its definition
+        rebuilt = state_of(caller, _Cache).rebuilt_functions
+        if name not in rebuilt:
+            definition = getattr(function, "cached_definition", None) or function.definition
+            with caller.as_default():
+                rebuilt[name] = function_def_to_graph.function_def_to_graph(definition)
+        return rebuilt[name]
+    return graph
+
+
+def outermost(tensor: Tensor) -> Tensor:
+    """What a function's input stands for, if the function captured it: often an eager tensor."""
+    while not is_eager(tensor) and tensor.op.type == "Placeholder":
+        graph = tensor.graph
+        known = state_of(graph, _Cache).outer_tensors
+        if tensor.name not in known:
+            known[tensor.name] = None
+            known.update((inner.name, outer) for outer, inner in getattr(graph, "captures", ()))
+        if not tf.is_tensor(known[tensor.name]):
+            break
+        tensor = known[tensor.name]
+    return tensor
+
+
+def is_eager(tensor: Tensor) -> bool:
+    return hasattr(tensor, "_numpy")
+
+
+def arguments(graph: Graph) -> Any:
+    """A function's arguments, with its placeholders in the place of their specs."""
+    args, kwargs = getattr(graph, "structured_input_signature", None) or ((), {})
+    placeholders = iter(graph.inputs)
+
+    def fill(leaf: object) -> object:
+        if not isinstance(leaf, tf.TypeSpec):
+            return leaf
+        parts = [next(placeholders) for _ in tf.nest.flatten(leaf, expand_composites=True)]
+        return parts[0] if isinstance(leaf, tf.TensorSpec) else parts
+
+    return tf.nest.map_structure(fill, (*args, kwargs) if kwargs else tuple(args))
+
+
+def argument_name(placeholder: Tensor) -> str:
+    attributes = placeholder.op.node_def.attr
+    given = "_user_specified_name" in attributes and attributes["_user_specified_name"].s.decode()
+    return given or placeholder.op.name
 
 
 def is_reference(tensor: Tensor) -> bool:
@@ -54,46 +136,6 @@ def is_reference(tensor: Tensor) -> bool:
 
 def in_v1_control_flow() -> bool:
     return v1.get_default_graph()._get_control_flow_context() is not None
-
-
-def differentiated_by_v1(op: Op) -> Op | None:
-    """The op whose gradient `tf.gradients` was building when it made `op`."""
-    return getattr(op, "_original_op", None)
-
-
-def user_frame(op: Op) -> tuple[str, int] | None:
-    """The file and line of the innermost caller outside the libraries when `op` was made."""
-    for frame in reversed(list(op.traceback or ())):
-        file, line = frame[0], frame[1]
-        if (file.startswith(_DEMO) or not file.startswith(_PACKAGE)) and not _LIBRARY_FILE.search(
-            file
-        ):
-            return file, line
-    return None
-
-
-def run_again(op: Op, inputs: Sequence[Tensor], jit: bool) -> list[Tensor]:
-    """Runs a stateless op of some graph on eager `inputs`."""
-    if op.type == "Const":
-        return [tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)]
-    names = [name for name in op.node_def.attr if not name.startswith("_")]
-    if jit:
-
-        def copy(*tensors: Tensor) -> list[Tensor]:
-            attrs = {name: op.node_def.attr[name] for name in names}
-            return v1.get_default_graph().create_op(op.type, tensors, attrs=attrs).outputs
-
-        return tf.function(copy, jit_compile=True, autograph=False)(*inputs)
-    flat = tuple(part for name in names for part in (name, _for_eager(op.get_attr(name))))
-    return execute.execute(op.type.encode(), len(op.outputs), inputs, flat, context.context())
-
-
-def _for_eager(attribute: object) -> object:
-    if isinstance(attribute, list):
-        return [_for_eager(item) for item in attribute]
-    if isinstance(attribute, tensor_shape_pb2.TensorShapeProto):
-        return execute.make_shape(attribute, "shape")
-    return getattr(attribute, "as_datatype_enum", attribute)
 
 
 @contextlib.contextmanager
@@ -110,49 +152,25 @@ def uncounted() -> Iterator[None]:
         graph._next_id_counter = counter
 
 
-def rarely(
-    predicate: Tensor, body: Callable[[], list[Tensor]], otherwise: list[Tensor]
-) -> list[Tensor]:
-    """`body()` if `predicate`, at next to no cost if not."""
-    if in_xla():
-        # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
-        loop = tf.while_loop(
-            lambda go, *_: go, lambda *_: [tf.constant(False), *body()], [predicate, *otherwise]
-        )
-        return list(loop[1:])
+def cond(predicate: Tensor, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """A v2 cond would start the eager runtime before a Session's ConfigProto has been seen."""
     if not in_session_graph():
-        return tf.cond(predicate, body, lambda: otherwise)
-    # A v2 cond would start the eager runtime before the program's ConfigProto has been seen.
-    enabled, control_flow_util.ENABLE_CONTROL_FLOW_V2 = (
-        control_flow_util.ENABLE_CONTROL_FLOW_V2,
-        False,
-    )
+        return tf.cond(predicate, then, otherwise)
+    enabled = control_flow_util.ENABLE_CONTROL_FLOW_V2
+    control_flow_util.ENABLE_CONTROL_FLOW_V2 = False
     try:
-        return v1.cond(predicate, body, lambda: otherwise, strict=True)
+        return v1.cond(predicate, then, otherwise, strict=True)
     finally:
         control_flow_util.ENABLE_CONTROL_FLOW_V2 = enabled
 
 
-def zeros_variable(length: int | None, dtype: DType, device: str) -> Variable:
-    """A vector that no strategy, model or checkpoint sees. With None it takes any length."""
-    with tf.init_scope(), tf.device(None), tf.device(device):
-        return resource_variable_ops.ResourceVariable(
-            tf.zeros([length or 0], dtype), trainable=False, name="safesummary", shape=[length]
-        )
-
-
-def is_ours(variable: Variable) -> bool:
-    return variable.name.endswith("safesummary:0")
-
-
-def variable_read_by(op: Op) -> Variable | None:
-    """The variable behind the first input of an op in a function."""
-    handles = [outer for outer, inner in getattr(op.graph, "captures", ()) if inner is op.inputs[0]]
-    for variable in getattr(op.graph, "variables", ()):
-        for part in getattr(variable, "values", [variable]):
-            if any(part.handle is handle for handle in handles):
-                return variable
-    return None
+def once_for_all_replicas(action: Callable[[], None]) -> None:
+    """Runs `action` once all replicas have got here, or in each if they never wait for another."""
+    strategy = tf.distribute.get_strategy()
+    if tf.distribute.has_strategy() and strategy.extended._use_merge_call():
+        tf.distribute.get_replica_context().merge_call(lambda _: action())
+    else:
+        action()
 
 
 def flat_feeds(feed_dict: dict[object, object]) -> dict[str, Tensor]:

@@ -1,93 +1,113 @@
-"""Follows NaN and Inf back from the loss or a gradient to where they began."""
+"""From a replay to where the NaN or Inf of one update began."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
 import numpy as np
 
-from .._tf import graphs
-from .._tf.types import Op, Tensor
-from . import notes, replay
+from .._tf import eagerly, graphs, tf, unobserved
+from .._tf.types import Tensor
+from . import provenance
 from .check import Reading, Update
-from .plan import FEEDS, WEIGHT_READS, Plan
-from .replay import Facts
+from .lineage import Lineage, Value
+from .replay import Replay
+from .replay_plan import ITERATORS, ReplayPlan
 
-_ITERATORS = ("IteratorGetNext", "OptionalGetValue", "QueueDequeue", "MultiDeviceIteratorGet")
+RATE, LOSS, STATE, GRADIENT = "rate", "loss", "state", "gradient"
+
+
+class Suspect(NamedTuple):
+    """A checked tensor that was not finite."""
+
+    kind: str
+    tensor: Tensor
+
+
+class Sources(NamedTuple):
+    """What a step started from."""
+
+    inputs: Any = None
+    """The batch, in the structure that the step was given."""
+    batch: Mapping[str, np.ndarray] = {}
+    """The same by name."""
+    variables: Mapping[int, tuple[str, np.ndarray]] = {}
+    """By identity, each with its name."""
 
 
 class Diagnosis(NamedTuple):
-    origin: str
-    """As in a `Finding`."""
-    trail: list[Tensor]
-    """The tensors that were not finite, from the first to the loss or a gradient."""
-    facts: dict[str, Facts]
-    sources: list[Tensor]
+    sources: Sources = Sources()
+    replay: Replay | None = None
+    suspect: str | None = None
+    """The kind of checked tensor that `lineage` leads to."""
+    lineage: Lineage | None = None
     obstacle: str | None = None
-    """Why the origin is unknown."""
+    """Why there is no lineage."""
+    earlier_call: int = 0
+    """If the gradients came from another call: which, of those since the previous update."""
+    carrier: str | None = None
+    """The variable that had kept the gradients of that call."""
+
+    @property
+    def is_from_elsewhere(self) -> bool:
+        """Whether the gradients were bad when this step got them."""
+        if self.lineage is None:
+            return self.obstacle == ELSEWHERE.obstacle
+        is_source = self.lineage.birth.kind in ("batch", "variable")
+        return is_source and self.suspect == GRADIENT and self.lineage.in_backward is None
 
 
-def _unknown(obstacle: str) -> Diagnosis:
-    return Diagnosis("unknown", [], {}, [], obstacle)
-
-
-EAGER = _unknown("The step ran eagerly. To name the op, run it in a tf.function.")
+ELSEWHERE = Diagnosis(
+    obstacle="They were already so when the optimizer got them, and watch did not see them made."
+)
 
 
 def diagnose(
-    update: Update, reading: Reading, plan: Plan, given: dict[str, np.ndarray]
+    update: Update, reading: Reading, plan: ReplayPlan, given: Mapping[str, np.ndarray]
 ) -> Diagnosis:
-    facts, problem = replay.run(plan, given)
-    seen = [*([] if update.loss is None else [reading.loss]), *reading.norms]
-    suspects = [(t, value) for t, value in zip(update.targets, seen) if not np.isfinite(value)]
-    for target, value in suspects:  # one that came straight out of a function was not replayed
-        facts.setdefault(target.name, replay.describe(value))
-    bad = [target for target, _ in suspects if facts[target.name].bad]
-    if not bad:
-        return _unknown("Run again op by op, the step was finite, so the op cannot be named.")
-
-    graph, pure = bad[0].graph, set(plan.pure)
-    order = {op: index for index, op in enumerate(graph.get_operations())}
-    names = notes.input_names(graph)
-    trail = [min(bad, key=lambda target: order[target.op])]
-    while trail[0].name not in names and not facts[trail[0].name].own_fault:
-        causes = [each for each in known_inputs(trail[0].op, facts) if facts[each.name].bad]
-        if trail[0].op not in pure:  # there is no telling what it does with a mask
-            causes = [each for each in causes if not facts[each.name].like_a_mask]
-        if not causes or (trail[0].op in pure and trail[0].name in given):  # a Session was fed it
-            break
-        trail.insert(0, max(causes, key=lambda each: _gravity(facts[each.name])))
-
-    op = trail[0].op
-    if is_batch(trail[0]) and len(trail) > 1:
-        return Diagnosis("batch", trail, facts, plan.sources)
-    if op.type in WEIGHT_READS:
-        return Diagnosis("weights", trail, facts, plan.sources)
-    if is_batch(trail[0]) or not (plan.pure or plan.sources or graphs.has_body(op)):
-        return _unknown("They were made elsewhere. To name the op, apply them in that function.")
-    if problem and any(each.name not in facts for each in op.inputs):
-        return _unknown(f"The step could not be run again: {problem}.")
-    return Diagnosis("backward" if notes.is_backward(op) else "forward", trail, facts, plan.sources)
+    graph = update.gradients[0].graph
+    found = [each for each in suspects(update, reading) if provenance.is_in(graph, each.tensor)]
+    found.sort(key=lambda each: graphs.position(each.tensor.op) if each.kind == GRADIENT else -1)
+    replay = Replay(plan.compiled)
+    with eagerly(), unobserved(), tf.device(None):
+        values = replay.run(plan, given, [each.tensor for each in found])
+    pairs = ((each.kind, values.get(each.tensor.name)) for each in found)
+    return conclude(_sources(plan, given), replay, pairs)
 
 
-def is_batch(tensor: Tensor) -> bool:
-    op = tensor.op
-    named = tensor.name in notes.input_names(op.graph)
-    return named or op.type in FEEDS or op.type.startswith(_ITERATORS)
+def suspects(update: Update, reading: Reading) -> list[Suspect]:
+    checked = [
+        (RATE, update.rate, reading.rate),
+        (LOSS, update.loss, reading.loss),
+        *((STATE, tensor, norm) for (_, tensor), norm in zip(update.state, reading.state)),
+        *((GRADIENT, tensor, norm) for tensor, norm in zip(update.gradients, reading.gradients)),
+    ]
+    return [Suspect(kind, tensor) for kind, tensor, seen in checked if not np.isfinite(seen)]
 
 
-def known_inputs(op: Op, facts: dict[str, Facts]) -> list[Tensor]:
-    """The inputs of `op`, or in the place of one that was not seen, what it was made from."""
-    found, visited, pending = {}, {op}, list(op.inputs)
-    for tensor in pending:
-        if tensor.name in facts:
-            found[tensor.name] = tensor
-        elif tensor.op not in visited:
-            visited.add(tensor.op)
-            pending += list(tensor.op.inputs)
-    return list(found.values())
+def conclude(
+    sources: Sources, replay: Replay, replayed: Iterable[tuple[str, Value | None]]
+) -> Diagnosis:
+    """`replayed` has the kind of each suspect and its value in the replay, earliest first."""
+    obstacle = "Run again op by op, the step was finite, so the op cannot be named."
+    for kind, value in replayed:
+        if value and value.lineage:
+            return Diagnosis(sources, replay, kind, value.lineage)
+        if value is None or value.tensor is None:
+            problem = f": {replay.problem}" if replay.problem else ""
+            obstacle = f"The step could not be run again{problem}."
+    return Diagnosis(sources, replay, obstacle=obstacle)
 
 
-def _gravity(facts: Facts) -> tuple[bool, ...]:
-    """Among several bad inputs, a constant -Inf is the likeliest to be meant."""
-    return facts.nan, facts.posinf, not facts.constant
+def _sources(plan: ReplayPlan, given: Mapping[str, np.ndarray]) -> Sources:
+    held = [each for each in plan.sources if each.key in given]
+    variables = {s.identity: (s.variable, given[s.key]) for s in reversed(held) if s.variable}
+    if plan.input_names:
+        batch = {name: given[key] for key, name in plan.input_names.items() if key in given}
+        inputs = tf.nest.map_structure(
+            lambda leaf: given.get(leaf.name) if isinstance(leaf, tf.Tensor) else leaf, plan.batch
+        )
+        return Sources(inputs, batch, variables)
+    drawn = [s.key for s in held if s.tensor.op.type.startswith((*ITERATORS, "Placeholder"))]
+    batch = {key: given[key] for key in drawn if key in given and given[key].dtype != object}
+    return Sources(dict(batch), batch, variables)

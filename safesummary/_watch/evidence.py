@@ -7,9 +7,10 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from .._tf import tf
+from .._tf import devices, graphs, in_xla, tf
 from .._tf.types import DType, Tensor
-from .plan import WEIGHT_READS
+from .._tf.variables import Variable
+from .replay_plan import Source
 
 ASSUMED_LENGTH = 1024
 MOST_ASSUMED = 1 << 24
@@ -26,52 +27,79 @@ class Pack(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, sources: Sequence[Tensor], fixed_size: bool) -> None:
-        self._unshaped = [each for each in sources if not each.shape.is_fully_defined()]
+    def __init__(self, sources: Sequence[Source]) -> None:
+        shaped = [each for each in sources if each.spec.shape.is_fully_defined()]
+        self._unshaped = [each for each in sources if not each.spec.shape.is_fully_defined()]
         groups = collections.defaultdict(list)
-        # What may not fit goes last.
-        for source in sorted(sources, key=lambda each: not each.shape.is_fully_defined()):
-            content = "weights" if source.op.type in WEIGHT_READS else "batch"
-            groups[content, _carrier(source.dtype.base_dtype)].append(source)
+        for source in shaped + self._unshaped:  # what may not fit goes last
+            groups["weights" if source.variable else "batch", _carrier(source.spec.dtype)].append(
+                source
+            )
         self._groups = list(groups.values())
         self.packs = [
-            Pack(*key, _capacity(group) if fixed_size else None) for key, group in groups.items()
+            Pack(*key, _capacity(group) if in_xla() else None) for key, group in groups.items()
         ]
         if self._unshaped:
             capacity = len(self._unshaped) * (1 + _MOST_AXES)
-            self.packs.append(Pack("shapes", tf.int64, capacity if fixed_size else None))
+            self.packs.append(Pack("shapes", tf.int64, capacity if in_xla() else None))
 
     def pack(self) -> list[Tensor]:
         """A vector for each of `packs`."""
-        shapes = [tf.shape(source, out_type=tf.int64) for source in self._unshaped]
+        values = [[source.value() for source in group] for group in self._groups]
+        shapes = [tf.shape(source.value(), out_type=tf.int64) for source in self._unshaped]
         header = [part for shape in shapes for part in (tf.size(shape), shape)]
-        return [_join(parts, pack) for parts, pack in zip([*self._groups, header], self.packs)]
+        return [_join(parts, pack) for parts, pack in zip([*values, header], self.packs)]
+
+    def keep_if(self, alarm: Tensor, vectors: Sequence[Variable]) -> Tensor:
+        """Assigns the packs to `vectors` at the `alarm`. Returns a tensor that waits for that."""
+
+        def keep() -> Tensor:
+            done = [v.assign(new, read_value=False) for v, new in zip(vectors, self.pack())]
+            with tf.control_dependencies(done):
+                return tf.constant(False)
+
+        if not in_xla():
+            return graphs.cond(alarm, keep, lambda: tf.constant(False))
+        if not is_on_gpu(vectors):
+            # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
+            return tf.while_loop(lambda go: go, lambda _: [keep()], [alarm])[0]
+        # On a GPU a branch or a loop makes the launching thread wait, and memory is fast.
+        for vector, new in zip(vectors, self.pack()):
+            vector.assign(tf.where(alarm, new, vector), read_value=False)
+        return alarm
 
     def unpack(self, vectors: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        """The value of each source that fitted, by name."""
+        """The value of each source that fitted, by its key."""
         header = iter(vectors[-1].tolist() if self._unshaped else ())
-        shapes = {each.name: [next(header) for _ in range(next(header))] for each in self._unshaped}
+        shapes = {each.key: [next(header) for _ in range(next(header))] for each in self._unshaped}
         values = {}
         for group, vector in zip(self._groups, vectors):
             stop = 0
             for source in group:
-                shape = shapes[source.name] if source.name in shapes else source.shape.as_list()
+                shape = shapes[source.key] if source.key in shapes else source.spec.shape.as_list()
                 start, stop = stop, stop + int(np.prod(shape))
                 if stop <= vector.size:
-                    values[source.name] = vector[start:stop].reshape(shape)
+                    value = vector[start:stop].reshape(shape)
+                    values[source.key] = value.astype(source.spec.dtype.as_numpy_dtype)
         return values
+
+
+def is_on_gpu(vectors: Sequence[Variable]) -> bool:
+    return any(devices.is_gpu(vector.device) for vector in vectors)
 
 
 def _carrier(dtype: DType) -> DType:
     """A type that holds `dtype` exactly, and that a GPU keeps in its own memory, unlike int32."""
+    if dtype == tf.string:
+        return dtype
     if dtype.size <= 2 or dtype == tf.float32:
         return tf.float32
     return tf.float64 if dtype.is_floating else tf.int64
 
 
-def _capacity(group: list[Tensor]) -> int:
+def _capacity(group: list[Source]) -> int:
     known = assumed = 0
-    for shape in (source.shape for source in group):
+    for shape in (source.spec.shape for source in group):
         if shape.is_fully_defined():
             known += shape.num_elements()
         elif shape.rank is None:

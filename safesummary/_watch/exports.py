@@ -1,12 +1,15 @@
-"""Keeps the check out of concrete functions that were traced to train, and are then exported."""
+"""Traces a concrete training step again when it is exported, or is called under XLA.
+
+The check that was built into it belongs in no export, and XLA needs a check of another kind.
+"""
 
 from __future__ import annotations
 
 from typing import Any, Callable, Iterable
 
-from .._tf import graphs
+from .._tf import in_xla, variables
 from .._tf.context import as_for_export
-from .notes import quietly
+from .provenance import quietly
 
 Concrete = Any
 
@@ -15,9 +18,15 @@ def get_concrete_function(
     stock: Callable[..., Concrete], self: Any, *args: object, **kwargs: object
 ) -> Concrete:
     concrete = stock(self, *args, **kwargs)
-    if any(map(graphs.is_ours, concrete.variables)):
+    if any(map(variables.is_ours, concrete.variables)):
         concrete._safesummary_source = self
     return concrete
+
+
+def call(stock: Callable[..., Any], self: Concrete, *args: object, **kwargs: object) -> Any:
+    if hasattr(self, "_safesummary_source") and in_xla():
+        self = _traced_again(self)
+    return stock(self, *args, **kwargs)
 
 
 def save(stock: Callable[..., Concrete], *args: object) -> Concrete:
@@ -34,8 +43,12 @@ def convert(
 def _unwatched(concrete: Concrete) -> Concrete:
     if hasattr(concrete, "_safesummary_source"):
         with quietly("left its check in the exported function"), as_for_export():
-            source = concrete._safesummary_source
-            is_fixed = source.input_signature is not None
-            args, kwargs = ((), {}) if is_fixed else concrete.structured_input_signature
-            return source.get_concrete_function(*args, **kwargs)
+            return _traced_again(concrete)
     return concrete
+
+
+def _traced_again(concrete: Concrete) -> Concrete:
+    source = concrete._safesummary_source
+    is_fixed = source.input_signature is not None
+    args, kwargs = ((), {}) if is_fixed else concrete.structured_input_signature
+    return source.get_concrete_function(*args, **kwargs)

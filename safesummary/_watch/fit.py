@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Sequence
 
 from .. import _tf
 from .._core import ledger
 from .._tf import tf
 from .._tf.types import Tensor
+from . import watcher
+from .history import Position
 
 _BATCHES = 1 << 32
-
-
-class Position(NamedTuple):
-    """Both count from 1, as the progress bar does."""
-
-    epoch: int
-    batch: int
 
 
 class _Fit(threading.local):
@@ -43,6 +38,10 @@ class Clock:
         """What to send along with a reading."""
         return [_tf.at_call_time("watch_position", _now, tf.int64)] if self._per_call else []
 
+    def now(self) -> Position | None:
+        """For an eager update, whose reading is never late."""
+        return Position(_fit.epoch, _fit.batch) if _fit.epoch else None
+
     def read(self, sent: Sequence[Tensor]) -> Position | None:
         stamp = int(sent[0]) if sent else 0
         self._last, self._repeats = stamp, self._repeats + 1 if stamp == self._last else 0
@@ -67,9 +66,8 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
         _steps_per_call.pop()
         vars(_fit).clear()
         vars(_fit).update(outer)
-    from . import functions
-
-    functions.stop_if_diverged(model.optimizer)
+    for attribute in list(vars(model).values()):  # a GAN has optimizers of its own
+        watcher.stop_if_diverged(attribute)
     return history
 
 

@@ -1,114 +1,152 @@
-"""Watches an update that runs eagerly or in a `tf.function`, with or without XLA."""
+"""Watches an update in a `tf.function`, with or without XLA."""
 
 from __future__ import annotations
 
-import weakref
-from typing import NamedTuple
+import contextlib
+import functools
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
 from .. import _live, _tf
-from .._core import ledger, options
-from .._tf import graphs, tf
+from .._core import options
+from .._tf import calls, control_flow, graphs, tf, v1, variables
 from .._tf.optimizers import Optimizer
-from .._tf.types import Tensor
-from . import check, diagnosis, histograms, plan
-from .evidence import Evidence, Pack
+from .._tf.types import Graph
+from . import check, diagnosis, histograms, provenance, replay_plan, undo, watcher
+from .check import Judgement, Reading, Update
+from .description import describe
+from .diagnosis import Diagnosis
+from .evidence import Evidence
 from .fit import Clock
-from .monitor import Monitor, Site
-
-_STATE = Pack("state", tf.float64, len(check.FRESH))
-
-
-class _Trace(NamedTuple):
-    update: check.Update
-    plan: plan.Plan
-    evidence: Evidence
-    vectors: list[graphs.Variable]
+from .provenance import quietly
+from .unapplied import unapplied
 
 
-class _Watched:
-    """What the traces of one optimizer share. Under XLA that is a copy of its weights."""
+class _TracedCheck:
+    """Judges an update, and at the alarm sets aside what is needed to run the step again."""
 
-    def __init__(self, optimizer: Optimizer) -> None:
-        self.optimizer = weakref.ref(optimizer)
-        self.monitor = Monitor()
-        self.traces: list[_Trace] = []
-        self.variables: dict[tuple[int, str, Pack], graphs.Variable] = {}
+    def __init__(self, update: Update, owner: watcher.Watcher) -> None:
+        written = replay_plan.written_state(update.gradients)
+        self.written = [(handle, writer) for _, handle, writer in written]
+        self.update = update._replace(state=replay_plan.checked_state(written))
+        self._plan = replay_plan.make(self.update)
+        self._evidence = Evidence(self._plan.sources)
+        device = variables.unwrapped(update.weights[0]).device
+        packs = (watcher.MEMORY, *self._evidence.packs)
+        self._memory, *self._vectors = (owner.variable(pack, device) for pack in packs)
 
-    def variable(self, pack: Pack, device: str) -> graphs.Variable:
-        """XLA reaches only the device that it runs on, which is the `device` of the weights."""
-        device = device if _tf.in_xla() else "cpu:0"
-        key = _tf.replica_id(), device, pack
-        if key not in self.variables:
-            self.variables[key] = graphs.zeros_variable(pack.capacity, pack.dtype, device)
-        return self.variables[key]
+    def build(self, mode: str) -> tuple[Judgement, tf.Tensor]:
+        """Also gives a tensor that is ready once the step's sources are no longer needed."""
+        with check.on_host():
+            memory = check.Memory(*tf.unstack(self._memory.read_value()))
+        judgement = check.judge(self.update, memory, mode)
+        with check.on_host():
+            self._memory.assign(tf.stack(judgement.memory), read_value=False)
+            return judgement, self._evidence.keep_if(judgement.alarm, self._vectors)
 
-    def diagnose(self, trace: int | None, reading: check.Reading) -> diagnosis.Diagnosis:
-        if trace is None:
-            return diagnosis.EAGER
-        update, steps, evidence, vectors = self.traces[trace]
+    def diagnose(self, reading: Reading) -> Diagnosis:
         with _tf.eagerly():
-            given = evidence.unpack([vector.numpy() for vector in vectors])
-        return diagnosis.diagnose(update, reading, steps, given)
+            given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
+            return diagnosis.diagnose(self.update, reading, self._plan, given)
 
 
-_watched: list[_Watched] = []
+class TracedUpdate:
+    """Making one builds the check, which the optimizer's ops follow, and `finish` the rest."""
+
+    def __init__(self, update: Update, optimizer: Optimizer) -> None:
+        update = update._replace(loss=provenance.take_differentiations(update.gradients))
+        for graph in list(calls.enclosing_graphs())[1:]:
+            with calls.inside(graph):
+                _check_unapplied(graph)
+        self._watcher, self._mode = watcher.of(optimizer), options.current().bad_update
+        self._check = _TracedCheck(update, self._watcher)
+        self._about = describe(self._check.update, optimizer)
+        self._judgement, gate = self._check.build(self._mode)
+        # An update that ran ahead of the check would have to copy each variable.
+        self.gate = None if _tf.in_xla() else gate
+        self._start = graphs.size(v1.get_default_graph())
+
+    def apply(self, proceed: Callable[[], Any]) -> Any:
+        return proceed()
+
+    def finish(self) -> None:
+        update, about, owner, skip = (
+            self._check.update,
+            self._about,
+            self._watcher,
+            self._judgement.skip,
+        )
+        if self._mode != "apply":
+            with quietly("cannot skip this update"):
+                graphs.once_for_all_replicas(lambda: undo.put_back_since(skip, self._start))
+                undo.put_back(skip, self._check.written)
+        record, clock = check.conclude(update, self._judgement), Clock()
+        diagnose, count = self._check.diagnose, len(update.weights)
+
+        def receive(sink: _live.Sink | None, arrays: list[np.ndarray]) -> None:
+            reading, position = Reading.parse(arrays[0], count), clock.read(arrays[1:])
+            explained = unapplied.add_to(lambda: diagnose(reading))
+            owner.monitor.receive(sink, about, reading, position, explained)
+
+        def receive_histograms(sink: _live.Sink | None, record: np.ndarray, found: Any) -> None:
+            owner.monitor.receive_histograms(sink, about, Reading.parse(record, count), found)
+
+        period = about.leads and about.options.watch_histograms
+        with check.on_host():
+            _live.send([record, *clock.stamp()], receive)
+            due = period and tf.equal(self._judgement.memory.number % period, 0)
+        if period:
+            histograms.send(record, update.gradients, due, receive_histograms)
+        if about.leads:
+            _tf.on_every_call(functools.partial(owner.before_update, about, update.weights))
+
+    def end(self) -> None:
+        """A verdict is raised before the next call."""
 
 
-def watch(update: check.Update, optimizer: Optimizer, device: str) -> Tensor:
-    """Returns a tensor that is ready once the update's sources are no longer needed."""
-    watched, site, clock, eager = _find(optimizer), Site.of(update), Clock(), tf.executing_eagerly()
-    steps = plan.NOTHING if eager else plan.make(update.targets)
-    evidence = Evidence(steps.sources, fixed_size=_tf.in_xla())
-    state, *vectors = (watched.variable(pack, device) for pack in (_STATE, *evidence.packs))
-    trace = None if eager else len(watched.traces)
-    if not eager:
-        watched.traces.append(_Trace(update, steps, evidence, vectors))
+def end_trace(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    stock(*args, **kwargs)
+    graph = v1.get_default_graph()
+    if provenance.has_gradients(graph) and is_wanted():
+        with building("left gradients unchecked that it gives to no optimizer"):
+            _check_unapplied(graph)
 
-    def keep() -> list[Tensor]:
-        return [v.assign(new, read_value=False) for v, new in zip(vectors, evidence.pack())]
 
-    def receive(sink: _live.Sink | None, arrays: list[np.ndarray]) -> None:
-        reading, position = check.Reading.parse(arrays[0]), clock.read(arrays[1:])
-        watched.monitor.receive(sink, site, reading, position, lambda r: watched.diagnose(trace, r))
+def is_wanted() -> bool:
+    return options.current().watch and not _tf.building_for_export()
 
-    def receive_histograms(
-        sink: _live.Sink | None, record: np.ndarray, found: list[histograms.Histogram]
-    ) -> None:
-        watched.monitor.receive_histograms(sink, site, check.Reading.parse(record), found)
 
+@contextlib.contextmanager
+def building(instead: str) -> Iterator[None]:
+    """For making our own ops, which must leave no mark on the program's."""
+    with quietly(instead), _tf.unobserved(), graphs.uncounted(), tf.name_scope("watch"):
+        yield
+
+
+def _check_unapplied(graph: Graph) -> None:
+    """Checks the gradients that a function returns or accumulates, in case an update gets them."""
+    is_outermost = not getattr(getattr(graph, "outer_graph", None), "building_function", False)
+    if not is_outermost or _tf.in_session_graph() or control_flow.in_dataset():
+        return
+    written = {id(graphs.outermost(h)) for h in variables.handles_in(graph) if variables.writers(h)}
+    for loss, gradients, weights in provenance.take_unapplied(graph):
+        if written.isdisjoint(key for weight in weights for key in variables.identities(weight)):
+            _check_gradients(Update(weights, gradients, [None] * len(weights), loss))
+
+
+def _check_gradients(update: Update) -> None:
+    traced = _TracedCheck(update, unapplied.watcher)
+    judgement, _ = traced.build("apply")
+    count = len(update.weights)
+    if options.current().bad_update != "apply":
+        undo.put_back(judgement.spoils_state, traced.written)
     with check.on_host():
-        before = state.read_value()
-    checked = check.check(update, before, keep, [])
-    period = options.current().watch_histograms
-    with check.on_host():
-        state.assign(checked.state, read_value=False)
-        _live.send([checked.record, *clock.stamp()], receive)
-        due = period and not site.replica and tf.equal(checked.state[0] % period, 0)
-    if _tf.is_tensor(due) and (not eager or due):
-        histograms.send(checked.record, update.gradients, due, receive_histograms)
-    _tf.on_every_call(watched.monitor.stop_if_diverged)
-    return checked.record
+        record = tf.concat([judgement.figures, tf.zeros([count], tf.float64)], 0)
 
+        def receive(_: _live.Sink | None, arrays: list[np.ndarray]) -> None:
+            reading = Reading.parse(arrays[0], count)
+            unapplied.receive(reading, lambda: traced.diagnose(reading))
 
-def stop_if_diverged(optimizer: Optimizer | None) -> None:
-    for watched in _watched:
-        if optimizer is not None and watched.optimizer() is optimizer:
-            watched.monitor.stop_if_diverged()
-
-
-def _find(optimizer: Optimizer) -> _Watched:
-    for watched in _watched:
-        if watched.optimizer() is optimizer:
-            return watched
-    # A reading may arrive after its optimizer has gone, so the next one is what frees the memory.
-    gone = [watched for watched in _watched if watched.optimizer() is None]
-    if gone:
-        ledger.collect()
-    for watched in gone:
-        watched.traces.clear()
-        watched.variables.clear()
-        _watched.remove(watched)
-    _watched.append(_Watched(optimizer))
-    return _watched[-1]
+        _live.send([record], receive)
+    _tf.on_every_call(unapplied.before_call)

@@ -1,167 +1,263 @@
-"""Receives each update's reading in Python: logs it, and at the alarm announces a finding."""
+"""Receives each update's reading in Python: logs it, announces a finding, and stops a run."""
 
 from __future__ import annotations
 
-import collections
-import itertools
 import math
-import os
-import re
-import textwrap
 import weakref
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Sequence
+
+import numpy as np
 
 from .. import _live
-from .._core import ledger, messages, tags
-from .._core.findings import Finding
+from .._core import blowup, ledger, messages, tags
+from .._core.findings import ELSEWHERE, SKIPPED, STOPPING, Finding
 from .._measure import host
-from .._tf import replica_id
-from . import histograms, wording
-from .check import Reading, Update
+from . import findings, histograms, logs
+from .check import Reading, total
+from .description import Description
 from .diagnosis import Diagnosis
-from .fit import Position
-from .notes import quietly
+from .history import History, Point, Position
+from .provenance import quietly
 
-HISTORY = 100
-"""So many gradient norms are kept, to tell whether they had been growing."""
+MOST_SKIPS = 20
+"""`bad_update="skip"` stops a run once it has skipped this many updates in a row."""
 
-_NOT_FOR_TRAINING = re.compile("val|test", re.IGNORECASE)
-_optimizers: weakref.WeakKeyDictionary[ledger.Run, Iterator[int]] = weakref.WeakKeyDictionary()
-
-
-class Site(NamedTuple):
-    """A place in the program where an optimizer is called. It holds no part of a graph."""
-
-    names: list[str]
-    has_loss: bool
-    scaled: bool
-    replica: int
-
-    @classmethod
-    def of(cls, update: Update) -> Site:
-        return cls(update.names, update.loss is not None, update.scale is not None, replica_id())
+_monitors: weakref.WeakSet[Monitor] = weakref.WeakSet()
 
 
 class Monitor:
-    """Follows one optimizer. `rank` is its place among those of its run, where that is known."""
+    """Follows one optimizer. `rank` is its place among those of its run, where that is known.
+
+    Attributes:
+        must_stop: whether `stop_if_diverged` has something to raise for `bad_update`.
+        wants_evidence: whether the step should set aside its next bad update again.
+    """
 
     def __init__(self, rank: int | None = None) -> None:
-        self._rank = rank
-        self._ranks: dict[str, int] = {}
-        self._norms: collections.deque[float] = collections.deque(maxlen=HISTORY)
-        self._alarmed = False
-        self._skipped = self._last_skipped = 0
+        self.must_stop = self.wants_evidence = False
+        self._rank, self._since_reset = rank, ledger.run_named("")
+        self._ranks: dict[int, int] = {}
+        self._runs: dict[str, None] = {}
+        self._sink: Callable[[], _live.Sink | None] = lambda: None
+        self._history, self._has_warned = History(), False
+        self._initial: np.ndarray | None = None
+        self._previous: Reading | None = None
+        self._finding: Finding | None = None
+        self._is_explained = False
+        self._deferred: findings.Case | None = None
+        self._spoiled: dict[int, str] = {}
+        self._skipped = self._in_a_row = 0
         self._top_scale = 0.0
+        self._verdict: ledger.Diverged | None = None
+        self._reason = ""
+        _monitors.add(self)
+
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether `safesummary.reset()` has been called since it was made."""
+        return self._since_reset is not ledger.run_named("")
+
+    @property
+    def is_new(self) -> bool:
+        return self._initial is None
+
+    def begin(self, about: Description, squares: np.ndarray) -> None:
+        """Takes `check.weight_squares` from before the first update."""
+        self._initial = np.sqrt(2 * np.asarray(squares))
+        size = total(self._initial[about.whole])
+        self._history.initial = size if math.isfinite(size) else None
+
+    def expect_evidence(self) -> None:
+        """The step's memory has been cleared, so its next bad update raises the alarm again."""
+        self.wants_evidence = self._is_explained = False
 
     def receive(
         self,
         sink: _live.Sink | None,
-        site: Site,
+        about: Description,
         reading: Reading,
         position: Position | None,
-        diagnose: Callable[[Reading], Diagnosis],
+        diagnose: Callable[[], Diagnosis],
     ) -> None:
         with quietly("left an update out of the log"):
-            sink = sink or _likeliest_sink()
-            if site.scaled:
-                self._top_scale = max(self._top_scale, reading.scale)
-                if not math.isfinite(reading.norm) and reading.number > self._last_skipped:
-                    self._skipped, self._last_skipped = self._skipped + 1, reading.number
-            if reading.alarm and not self._alarmed:
-                self._alarmed = True
-                _announce(sink, self._find(site, reading, position, diagnose))
-            if site.replica == 0:
-                self._log(sink, site, reading)
+            sink = sink or logs.likeliest_sink()
+            if about.leads:
+                self._count(sink, about, reading)
+            if not self._is_explained and (reading.bad or self._deferred or _is_dead(reading)):
+                self._investigate(sink, self._case(sink, about, reading, position), diagnose)
+            if about.leads:
+                self._follow(about, reading)
+                self._log(sink, about, reading)
+                self._judge(about, reading)
 
     def receive_histograms(
         self,
         sink: _live.Sink | None,
-        site: Site,
+        about: Description,
         reading: Reading,
         found: Sequence[histograms.Histogram],
     ) -> None:
         with quietly("left the histograms out of the log"):
-            sink = sink or _likeliest_sink()
-            if sink is None or not self._counts(reading):
-                return
-            for name, histogram in zip(site.names, found):
-                tag = f"{self._prefix(sink.run)}gradients/{name}"
-                histograms.log(sink, tag, histogram, reading.gradient_scale, reading.number)
+            sink = sink or logs.likeliest_sink()
+            if sink is not None and self._is_logged(reading):
+                for name, histogram in zip(about.names, found):
+                    tag = f"{self._prefix(sink)}gradients/{name}"
+                    histograms.log(sink, tag, histogram, reading.gradient_scale, reading.number)
 
     def stop_if_diverged(self) -> None:
-        """Raises the verdict of a run that this optimizer's readings went to."""
-        for run in list(self._ranks):
+        """Raises this optimizer's verdict, or that of a run which its readings went to."""
+        error, self._verdict = self._verdict, None
+        if self.must_stop:
+            error = self._refusal()
+        if error is not None:
+            error.finding = self._finding
+            ledger.run_named(error.run).verdict = error
+            _live.stop_if_diverged(error.run)
+        for run in filter(None, list(self._runs)):
             _live.stop_if_diverged(run)
 
-    def _counts(self, reading: Reading) -> bool:
-        """Before the alarm, gradients that are not finite are loss scaling at its work."""
-        return self._alarmed or math.isfinite(reading.norm)
+    def _count(self, sink: _live.Sink | None, about: Description, reading: Reading) -> None:
+        self._runs[sink.run if sink else ""] = None
+        self._sink = weakref.ref(sink) if sink else self._sink
+        self._top_scale = max(self._top_scale, reading.scale)
+        self._in_a_row = self._in_a_row + 1 if reading.skipped else 0
+        self._skipped += reading.skipped or (about.scaled and not math.isfinite(reading.norm))
+        if reading.skipped:
+            ledger.count_skipped_update()
+            is_first = self._skipped == 1 and about.options.bad_update == "skip"
+            if is_first and about.has_other_workers and not reading.bad:
+                text = f"update {reading.number} is finite here, so {ELSEWHERE}.\n  {SKIPPED}"
+                messages.logger.warning("safesummary: %s", text)
+                logs.write_finding(sink, text, reading.number)
 
-    def _log(self, sink: _live.Sink | None, site: Site, reading: Reading) -> None:
-        run, step = "" if sink is None else sink.run, reading.number
-        prefix = self._prefix(run)
-        if math.isfinite(reading.norm):
-            self._norms.append(reading.norm)
-        scalars = {"gradient_norm": reading.norm} if self._counts(reading) else {}
-        if site.scaled:
-            scalars.update(loss_scale=reading.scale, skipped_updates=self._skipped)
-        for name, value in scalars.items():
-            if sink is None:  # `stop_after` needs no writer
-                ledger.observe(run, prefix + name, step, host.scalar_tally(value))
-            else:
-                _live.log_scalar(sink, prefix + name, value, step)
-        if self._alarmed and site.has_loss:  # it can stay Inf while its gradients are finite
-            ledger.observe(run, prefix + "loss", step, host.scalar_tally(reading.loss))
-
-    def _prefix(self, run: str) -> str:
-        """Two optimizers that log to one run, as a GAN's do, each get their own tags."""
-        if run not in self._ranks:
-            count = _optimizers.setdefault(ledger.run_named(run), itertools.count(1))
-            self._ranks[run] = self._rank or next(count)
-        return "watch/" if self._ranks[run] == 1 else f"watch/optimizer_{self._ranks[run]}/"
-
-    def _find(
+    def _case(
         self,
-        site: Site,
+        sink: _live.Sink | None,
+        about: Description,
         reading: Reading,
         position: Position | None,
-        diagnose: Callable[[Reading], Diagnosis],
-    ) -> Finding:
-        origin, culprit = "unknown", wording.Culprit()
-        lines = [wording.symptoms(site.names, reading)]
-        with quietly("could not name the op"):
-            diagnosis = diagnose(reading)
-            lines = wording.explain(diagnosis, site.names, reading)
-            origin, culprit = diagnosis.origin, wording.culprit(diagnosis)
-        if origin != "batch":
-            lines += wording.trend(list(self._norms))
-        text = "\n  ".join(map(tags.printable, [self._headline(site, reading, position), *lines]))
-        epoch, batch = position or (None, None)
-        return Finding(reading.number, epoch, batch, origin, *culprit, text)
+    ) -> findings.Case:
+        others = (each for each in list(_monitors) if each is not self and not each.is_forgotten)
+        spoiled = {key: update for each in others for key, update in each._spoiled.items()}
+        previous = self._previous
+        previous = previous if previous and previous.number < reading.number else None
+        known = self._history, previous, spoiled, (self._skipped, self._top_scale)
+        return findings.Case(about, reading, position, *known, is_logged=sink is not None)
 
-    def _headline(self, site: Site, reading: Reading, position: Position | None) -> str:
-        details = [f"epoch {position.epoch}, batch {position.batch}"] if position else []
-        details += [f"replica {site.replica}"] if site.replica else []
-        update = f"update {reading.number}" + (f" ({', '.join(details)})" if details else "")
-        if not site.scaled:
-            return f"{update} is the first that is not finite."
-        if not math.isfinite(reading.loss):
-            return f"{update} has a loss that is not finite, which no loss scale can mend."
-        return (
-            f"loss scaling is not recovering: by {update} it has skipped {self._skipped} updates, "
-            f"and its scale has fallen from {self._top_scale:g} to {reading.scale:.3g}."
+    def _investigate(
+        self, sink: _live.Sink | None, case: findings.Case, diagnose: Callable[[], Diagnosis]
+    ) -> None:
+        if case.reading.alarm:
+            finding = None
+            with quietly("could not name the op"):
+                finding = findings.of_step(case, diagnose())
+            finding = finding or findings.of_step(case, Diagnosis())
+        elif case.reading.bad and not self._deferred:
+            return
+        else:
+            # Another replica's gradients may have spoiled the weights, and its reading is to come.
+            self._deferred = self._deferred or case
+            if (
+                case.about.local_replicas > 1
+                and self._deferred.reading.number >= case.reading.number
+            ):
+                return
+            finding = findings.of_weights(self._deferred, self._initial)
+        self._finding, self._is_explained, self._deferred = finding, True, None
+        ledger.add_finding(finding)
+        messages.logger.warning("safesummary: %s", finding.text)
+        logs.write_finding(sink, finding.text, finding.update)
+
+    def _follow(self, about: Description, reading: Reading) -> None:
+        self._previous, self._spoiled = reading, self._spoiled if _is_dead(reading) else {}
+        for index in np.flatnonzero(~np.isfinite(reading.weights)):
+            for key in about.identities[index]:
+                self._spoiled.setdefault(key, f"update {reading.number} of another optimizer")
+        if reading.skipped or reading.bad or _is_dead(reading) or not math.isfinite(reading.norm):
+            return
+        rate = reading.rate if about.has_rate else None
+        size = total(reading.weights[about.whole])
+        self._history.add(Point(reading.number, reading.norm, size, rate))
+        if not (self._has_warned or self._is_explained) and self._history.is_sustained():
+            self._has_warned = True
+            opening = (
+                f"training has been blowing up for {blowup.SUSTAINED} updates, "
+                f"though update {reading.number} is still finite."
+            )
+            lines = map(tags.printable, [opening, *self._history.describe()])
+            messages.logger.warning("safesummary: %s", "\n  ".join(lines))
+
+    def _is_logged(self, reading: Reading) -> bool:
+        """A skipped update is only counted, whether we or loss scaling skipped it."""
+        return not reading.skipped and (self._is_explained or math.isfinite(reading.norm))
+
+    def _log(self, sink: _live.Sink | None, about: Description, reading: Reading) -> None:
+        prefix, step = self._prefix(sink), reading.number
+        scalars = {"gradient_norm": reading.norm} if self._is_logged(reading) else {}
+        scalars["weight_norm"] = total(reading.weights)
+        if about.scaled:
+            scalars["loss_scale"] = reading.scale
+        if about.scaled or about.options.bad_update != "apply":
+            scalars["skipped_updates"] = self._skipped
+        for name, value in scalars.items():
+            if sink is None:
+                self._observe(prefix + name, step, value, "")
+            else:  # a norm can be too large for a float32 and yet be finite
+                _live.log_scalar(sink, prefix + name, _narrowed(value), step)
+        if self._is_explained and about.has_loss and not reading.skipped:
+            # It can stay Inf while its gradients are finite.
+            self._observe(prefix + "loss", step, reading.loss, sink.run if sink else "")
+
+    def _observe(self, tag: str, step: int, value: float, run: str) -> None:
+        """`stop_after` needs no writer. The verdict must not wait where other optimizers look."""
+        with ledger.lock:
+            ledger.observe("", tag, step, host.scalar_tally(value))
+            unlogged = ledger.run_named("")
+            if unlogged.verdict is not None:
+                unlogged.verdict.run = run
+                self._verdict, unlogged.verdict = self._verdict or unlogged.verdict, None
+                unlogged.streaks.clear()
+
+    def _judge(self, about: Description, reading: Reading) -> None:
+        mode, reason = about.options.bad_update, ""
+        if mode == "stop" and reading.skipped:
+            reason = f"update {reading.number} was not finite, and was not applied."
+        elif mode != "apply" and _is_dead(reading):
+            reason = f"after update {reading.number} the weights themselves are not finite."
+        elif self._in_a_row == MOST_SKIPS - 1 and self._skipped > self._in_a_row:
+            self.wants_evidence = True  # the finding was about an earlier skip
+        elif self._in_a_row >= MOST_SKIPS and not self.wants_evidence:
+            reason = (
+                f"the last {self._in_a_row} updates were all skipped. Skipping cannot help where "
+                "the weights have blown up, or where every batch is bad."
+            )
+        if reason and not self.must_stop:
+            self.must_stop, self._reason = True, reason
+
+    def _refusal(self) -> ledger.Diverged:
+        self.must_stop, self._in_a_row = False, 0
+        text, sink = STOPPING + self._reason, self._sink()
+        step = self._previous.number if self._previous else 0
+        with quietly("left that out of the log"):
+            logs.write_finding(None if sink is None or sink.closed else sink, text, step)
+        error = ledger.Diverged(
+            f"safesummary: {text}" + (f"\n{self._finding.text}" if self._finding else "")
         )
+        error.tag, error.run = self._prefix(sink) + "gradient_norm", list(self._runs)[-1]
+        error.step = self._finding.update if self._finding else step
+        return error
+
+    def _prefix(self, sink: _live.Sink | None) -> str:
+        """Two optimizers that log to one run, as a GAN's do, each get their own tags."""
+        writer = sink.number if sink else 0
+        if writer not in self._ranks:
+            self._ranks[writer] = self._rank or logs.next_rank(sink)
+        return logs.prefix(self._ranks[writer])
 
 
-def _announce(sink: _live.Sink | None, finding: Finding) -> None:
-    ledger.add_finding(finding)
-    messages.logger.warning("safesummary: %s", finding.text)
-    if sink is not None:  # as a Markdown code block, so that source text stays text
-        _live.log_text(sink, "watch/finding", textwrap.indent(finding.text, "    "), finding.update)
+def _is_dead(reading: Reading) -> bool:
+    return not np.isfinite(reading.weights).all()
 
 
-def _likeliest_sink() -> _live.Sink | None:
-    """For a step with no default writer: the newest one, if possible not one for evaluation."""
-    sinks = _live.sinks()
-    training = [s for s in sinks if not _NOT_FOR_TRAINING.search(os.path.basename(s.run))]
-    return (training or sinks)[-1] if sinks else None
+def _narrowed(value: float) -> float:
+    return min(value, float(np.finfo(np.float32).max)) if math.isfinite(value) else value

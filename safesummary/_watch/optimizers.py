@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Sequence, Union
 
 from .. import _tf
-from .._core import options
 from .._core.guard import Fault
 from .._tf import devices, graphs, optimizers, tf
 from .._tf.optimizers import Optimizer, Weight
 from .._tf.types import Tensor
-from . import functions, notes, sessions
-from .check import Update
+from . import provenance
+from .check import LARGE_TABLE, Update
+from .eager import EagerUpdate
+from .functions import TracedUpdate, building, is_wanted
+from .sessions import SessionUpdate, unwatched
 
 Gradient = Any
 """A tensor, `IndexedSlices`, or None."""
+Watched = Union[EagerUpdate, TracedUpdate, SessionUpdate]
+"""Each is made before the update, and then has `apply`, `finish` and `end` called in turn."""
 
 
 _updating: set[tuple[int, int]] = set()
@@ -62,57 +66,56 @@ def _update(
     has_strategy = tf.distribute.has_strategy()
     owner = id(tf.distribute.get_strategy()) if has_strategy else threading.get_ident()
     caller = owner, _tf.replica_id()
-    if caller in _updating or not options.current().watch or _tf.building_for_export():
+    if caller in _updating or not is_wanted():
         return proceed(gradients)
-    with notes.quietly(sessions.UNWATCHED), _tf.unobserved(), graphs.uncounted():
-        gradients = _watch(optimizer, gradients, weights, done)
+    watched = None
+    with building(unwatched()):
+        watched = _watch(optimizer, gradients, weights, done)
+        if watched and watched.gate is not None:
+            with tf.control_dependencies([watched.gate]):
+                gradients = [_again(gradient) for gradient in gradients]
     _updating.add(caller)
     try:
-        result = proceed(gradients)
+        with provenance.span(provenance.UPDATE, None):
+            if watched is None:
+                return proceed(gradients)
+            result = watched.apply(lambda: proceed(gradients))
+            with building("left this update out of the log"):
+                watched.finish()
     finally:
         _updating.discard(caller)
-    if tf.executing_eagerly():
-        functions.stop_if_diverged(optimizer)
+    watched.end()
     return result
 
 
 def _watch(
     optimizer: Optimizer, gradients: list[Gradient], weights: list[Weight], done: Weight | None
-) -> list[Gradient]:
-    """Returns the same gradients, which now wait for the check."""
+) -> Watched | None:
     strategy = type(tf.distribute.get_strategy()).__name__
     if "ParameterServer" in strategy and not _tf.in_session_graph():
-        raise Fault("watch", f"{strategy} runs its steps elsewhere", sessions.UNWATCHED, None)
+        raise Fault("watch", f"{strategy} runs its steps elsewhere", unwatched(), None)
     pairs = [(gradient, w) for gradient, w in zip(gradients, weights) if gradient is not None]
     if not pairs:
-        return gradients
-    with tf.name_scope("watch"):
-        dense = [tf.convert_to_tensor(getattr(each, "values", each)) for each, _ in pairs]
-        if not tf.executing_eagerly():
-            dense = graphs.local(dense)
-        scale = optimizers.dynamic_scale(optimizer)
-        update = Update(
-            names=[optimizers.name_of(weight) for _, weight in pairs],
-            gradients=dense,
-            loss=notes.loss_behind(dense if tf.executing_eagerly() else _behind(dense)),
-            done=optimizers.iterations(optimizer) if done is None else done,
-            scale=scale,
-            gradient_scale=optimizers.gradient_scale(optimizer, scale),
-        )
-        if not tf.executing_eagerly() and _tf.in_session_graph():
-            gate = sessions.watch(update, optimizer)
-        else:
-            gate = functions.watch(update, optimizer, optimizers.device_of(pairs[0][1]))
-        if tf.executing_eagerly() or _tf.in_xla():
-            return gradients
-        # An update that ran ahead would overwrite a v1 variable before it could be set aside,
-        # and would have to copy any other.
-        with tf.control_dependencies([gate]):
-            return [_again(gradient) for gradient in gradients]
+        return None
+    dense = [tf.convert_to_tensor(provenance.dense(gradient)) for gradient, _ in pairs]
+    scale = optimizers.dynamic_scale(optimizer)
+    update = Update(
+        weights=[weight for _, weight in pairs],
+        gradients=dense if tf.executing_eagerly() else graphs.local(dense),
+        rows=[_rows(*pair) for pair in pairs],
+        rate=optimizers.learning_rate(optimizer),
+        done=optimizers.iterations(optimizer) if done is None else done,
+        scale=scale,
+        gradient_scale=optimizers.gradient_scale(optimizer, scale),
+    )
+    if tf.executing_eagerly():
+        return EagerUpdate(update, optimizer)
+    return (SessionUpdate if _tf.in_session_graph() else TracedUpdate)(update, optimizer)
 
 
-def _behind(tensors: list[Tensor]) -> list[Tensor]:
-    return [each for op in graphs.upstream(t.op for t in tensors) for each in op.outputs]
+def _rows(gradient: Gradient, weight: Weight) -> Tensor | None:
+    is_large = (tf.TensorShape(weight.shape).num_elements() or 0) > LARGE_TABLE
+    return gradient.indices if isinstance(gradient, tf.IndexedSlices) and is_large else None
 
 
 def _again(gradient: Gradient) -> Gradient:

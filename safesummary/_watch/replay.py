@@ -1,119 +1,261 @@
-"""Runs a step's ops again, one at a time, and notes what each result held."""
+"""Runs a traced step again, one op at a time, going into its loops, branches and functions."""
 
 from __future__ import annotations
 
-import collections
-from typing import Mapping, NamedTuple
+import functools
+import re
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from .._core.guard import explain
-from .._tf import eagerly, graphs, tf, unobserved
-from .._tf.types import Op, Tensor
-from .plan import Plan
+from .._tf import frames, graphs, single_ops, tf
+from .._tf.types import Graph, Op, Tensor
+from . import lineage, provenance, replay_plan, resources
+from .dataflow import Dataflow, Turns
+from .lineage import UNKNOWN, Place, Step, Tracker, Value
+from .replay_plan import ReplayPlan
+
+_PASSES_ON = frozenset(
+    {"Identity", "IdentityN", "StopGradient", "PreventGradient", "CheckNumerics"}
+)
+_CONTROL_FLOW = ("Switch", "Enter", "Exit", "NextIteration", "LoopCond")
+_HARMLESS = ("Random", "TruncatedNormal", "Multinomial", "CudnnRNN", "LookupTableFind")
+"""Stateful ops that change nothing that the program can see."""
+_MOST_TURNS = 100_000
+"""A loop whose end depends on a random draw might otherwise never end."""
 
 
-class Facts(NamedTuple):
-    """Of one tensor. The range is that of its finite values, or None if it has none."""
+class _Call(NamedTuple):
+    """An op whose body is running."""
 
-    nan: bool = False
-    posinf: bool = False
-    neginf: bool = False
-    zero: bool = False
-    range: tuple[float, float] | None = None
-    rows: tuple[int, ...] = ()
-    """Along the first axis, those that are not finite."""
-    constant: bool = False
-    """Whether it depends on neither the batch nor the weights."""
-    own_fault: bool = False
-    """Whether it would not be finite even without the -Inf that its op was given."""
-
-    @property
-    def bad(self) -> bool:
-        return self.nan or self.posinf or self.neginf
-
-    @property
-    def like_a_mask(self) -> bool:
-        return self.neginf and not (self.nan or self.posinf)
+    op: Op
+    phrase: str
 
 
-class Replay(NamedTuple):
-    facts: dict[str, Facts]
-    """By the name of the tensor. What could not be computed is absent."""
-    problem: str | None
-    """Why some of the plan could not be run."""
+class GraphStep(Step):
+    def __init__(self, op: Op, path: tuple[_Call, ...], turns: Turns = ()) -> None:
+        self.op: Op = op
+        self.type, self._path, self._turns = op.type, path, turns
+
+    def is_backward(self) -> bool:
+        return any(provenance.around(provenance.BACKWARD, op) for op in self._ops())
+
+    def forward_op(self) -> Op | None:
+        return provenance.forward_of(self.op)
+
+    def place(self) -> Place:
+        ops = self._ops()
+        lines = (frames.user_frame(op.traceback) for op in ops)
+        layers = [call for op in ops for call in provenance.around(provenance.LAYER, op)]
+        ctc = [call for op in ops for call in provenance.around(provenance.CTC, op)]
+        nesting = [call.phrase for call in self._path] + [_turn(n) for _, n in self._turns]
+        scope = re.sub(r"(^|/)watch(_\d+)?(?=/|$)", "", ops[-1].name.rpartition("/")[0]).strip("/")
+        return Place(next(filter(None, lines), None), layers, scope, nesting[::-1], *ctc[:1])
+
+    def _ops(self) -> list[Op]:
+        return [self.op, *(call.op for call in reversed(self._path))]
 
 
-def run(plan: Plan, given: Mapping[str, np.ndarray]) -> Replay:
-    """`given` holds the sources by name, and any other tensor that a Session was fed."""
-    if not plan.pure and not plan.sources:
-        return Replay({}, None)
-    missing = any(source.name not in given for source in plan.sources)
-    problem = "its batch was too large to set aside under XLA" if missing else None
-    facts = {each.name: describe(given[each.name]) for each in plan.sources if each.name in given}
-    values: dict[str, Tensor] = {}
-    readers = collections.Counter(tensor.name for op in plan.pure for tensor in op.inputs)
+class Replay:
+    """Attributes:
+    problem: why some op could not be run.
+    redrawn: an op that drew other random numbers than it had in the step.
+    ctc_values: by `id`, the values of the tensors that a CTC loss was given.
+    """
 
-    def take(tensor: Tensor) -> Tensor | None:
-        """Lets go of a value at its last use, to need no more memory than the step did."""
-        name, dtype = tensor.name, tensor.dtype.base_dtype
-        readers[name] -= 1
-        if name in given:
-            return tf.constant(np.asarray(given[name]).astype(dtype.as_numpy_dtype))
-        return values.get(name) if readers[name] else values.pop(name, None)
+    def __init__(self, compiled: bool = False) -> None:
+        self.tracker, self._compiled = Tracker(), compiled
+        self.problem: str | None = None
+        self.redrawn: Step | None = None
+        self.ctc_values: dict[int, Tensor] = {}
+        self._dataflow = functools.lru_cache(None)(lambda g: Dataflow(g.get_operations()))
+        self._bodies = functools.lru_cache(None)(graphs.bodies)
+        self._attributes = functools.lru_cache(None)(single_ops.attributes)
+        self._ctc_inputs = functools.lru_cache(None)(_ctc_inputs)
 
-    with eagerly(), unobserved():
-        for op in plan.pure:
-            inputs = [take(tensor) for tensor in op.inputs]
-            fed = {
-                each.name: describe(given[each.name]) for each in op.outputs if each.name in given
-            }
-            if fed or any(value is None for value in inputs):
-                facts.update(fed)
-                continue
-            try:
-                results = _run_op(op, inputs, [facts[t.name] for t in op.inputs], plan.compiled)
-            except Exception as error:  # what does not depend on this op may still tell
-                problem = problem or f"{op.type} failed ({explain(error)})"
-                continue
-            for output, (value, found) in zip(op.outputs, results):
-                facts[output.name] = found
-                if readers[output.name]:
-                    values[output.name] = value
-    return Replay(facts, problem)
+    def run(
+        self, plan: ReplayPlan, given: Mapping[str, np.ndarray], wanted: Sequence[Tensor]
+    ) -> dict[str, Value]:
+        """`given` holds the sources by their keys, and any other tensor that a Session was fed."""
+        if any(source.key not in given for source in plan.sources):
+            self.problem = "its batch was too large to set aside under XLA"
+        kept = {source.key: source for source in plan.sources}
+
+        @functools.lru_cache(None)
+        def cell(key: str) -> Value:
+            tensor = tf.constant(given[key], kept[key].spec.dtype) if key in given else None
+            name = kept[key].variable or ""
+            return Value(resources.Cell(lineage.source(tensor, "variable", name), name))
+
+        def recorded(tensor: Tensor) -> Tensor | None:
+            if tensor.name not in given:
+                return None
+            dtype = tensor.dtype.base_dtype
+            return tf.constant(np.asarray(given[tensor.name]).astype(dtype.as_numpy_dtype), dtype)
+
+        def compute(op: Op, arrived: dict[str, Value], turns: Turns) -> Sequence[Value]:
+            step = GraphStep(op, (), turns)
+            used = (plan.variables.get((op.name, tensor.name)) for tensor in op.inputs)
+            inputs = [
+                cell(source.key) if source else arrived.get(tensor.name, UNKNOWN)
+                for tensor, source in zip(op.inputs, used)
+            ]
+            known = list(map(recorded, op.outputs))
+            is_fed = any(t.name in given and t.name not in kept for t in op.outputs)
+            if is_fed or _is_input(op) or any(t.name in plan.input_names for t in op.outputs):
+                results = [self._input(step, t, value, plan) for t, value in zip(op.outputs, known)]
+                return self._noting_ctc(op, results)
+            if all(each is None for each in known):
+                return self._run_op(step, inputs, arrived, ())
+            is_nest = graphs.has_body(op) or op.type.endswith(("Merge", "Exit"))
+            replayed = self._run_op(step, inputs, arrived, ()) if is_nest else []
+            return self._noting_ctc(op, self.reconcile(step, inputs, replayed, known))
+
+        return Dataflow(plan.ops).run(compute, {tensor.name for tensor in wanted})
+
+    def reconcile(
+        self,
+        step: Step,
+        inputs: Sequence[Value],
+        replayed: Sequence[Value],
+        recorded: Sequence[Tensor | None],
+    ) -> list[Value]:
+        """The results that an op really had, with the lineage of the replay's if those are bad."""
+        results = []
+        for index, tensor in enumerate(recorded):
+            again = replayed[index] if index < len(replayed) else UNKNOWN
+            facts = lineage.describe(tensor)
+            if tensor is None or (facts is None and again.tensor is not None):
+                results.append(again)
+            elif facts and facts.bad and again.lineage:
+                results.append(Value(tensor, facts, again.lineage))
+            else:
+                held = [_content(each) for each in inputs]
+                results += self.tracker.follow(step, held, [tensor], None)
+        return results
+
+    def call(self, graph: Graph, inputs: Sequence[Value], path: tuple[_Call, ...]) -> list[Value]:
+        arguments = {placeholder.op: value for placeholder, value in zip(graph.inputs, inputs)}
+
+        def compute(op: Op, arrived: dict[str, Value], turns: Turns) -> Sequence[Value]:
+            if op in arguments:
+                return self._noting_ctc(op, [arguments[op]])
+            values = [arrived.get(tensor.name, UNKNOWN) for tensor in op.inputs]
+            return self._run_op(GraphStep(op, path, turns), values, arrived, path)
+
+        results = self._dataflow(graph).run(compute, {tensor.name for tensor in graph.outputs})
+        return [results.get(tensor.name, UNKNOWN) for tensor in graph.outputs]
+
+    def attempt(self, step: Step, count: int, action: Callable[[], list[Value]]) -> list[Value]:
+        try:
+            return action()
+        except Exception as error:  # what does not depend on this op may still tell
+            self.problem = self.problem or f"{step.type} failed ({explain(error)})"
+            return [UNKNOWN] * count
+
+    def _input(self, step: Step, tensor: Tensor, value: Tensor | None, plan: ReplayPlan) -> Value:
+        op = tensor.op
+        if op.type in replay_plan.REFERENCE_VARIABLES:
+            return lineage.source(value, "variable", op.name)
+        if value is None and graphs.is_eager(graphs.outermost(tensor)):
+            return lineage.source(graphs.outermost(tensor), "constant", step=step)
+        is_component = op.type.startswith(replay_plan.ITERATORS) or len(op.outputs) > 1
+        name = f"component {tensor.value_index} of {op.name}" if is_component else op.name
+        return lineage.source(value, "batch", plan.input_names.get(tensor.name, name))
+
+    def _run_op(
+        self,
+        step: GraphStep,
+        inputs: list[Value],
+        arrived: dict[str, Value],
+        path: tuple[_Call, ...],
+    ) -> list[Value]:
+        op = step.op
+        if op.type in ("Merge", "RefMerge"):
+            return [next(iter(arrived.values())), UNKNOWN]
+        if op.type in _PASSES_ON or op.type.replace("Ref", "") in _CONTROL_FLOW:
+            return self._noting_ctc(op, inputs)
+        results = self.attempt(step, len(op.outputs), lambda: self._results(step, inputs, path))
+        return self._noting_ctc(op, results)
+
+    def _results(
+        self, step: GraphStep, inputs: list[Value], path: tuple[_Call, ...]
+    ) -> list[Value]:
+        op, unknown = step.op, [UNKNOWN] * len(step.op.outputs)
+        if graphs.has_body(op):
+            return self._run_bodies(op, inputs, path) or unknown
+        if inputs and resources.is_resource(inputs[0].tensor):
+            return inputs[0].tensor.run(op, inputs, functools.partial(self._apply, step))
+        if not op.outputs or op.type in replay_plan.FEEDS or any(v.tensor is None for v in inputs):
+            return unknown
+        if op.type == "Const":
+            return [lineage.source(single_ops.constant(op), "constant", step=step)]
+        if (graphs.is_stateful(op) and not op.type.startswith(_HARMLESS)) or "PyFunc" in op.type:
+            created = resources.create(op, inputs)
+            if created is None:
+                self.problem = self.problem or f"its {op.type} may have effects"
+            return created or unknown
+        if graphs.is_stateful(op) and "Lookup" not in op.type:
+            self.redrawn = self.redrawn or (None if "Cudnn" in op.type else step)
+        run = functools.partial(self._run_plain, op)
+        return self.tracker.follow(step, inputs, run([each.tensor for each in inputs]), run)
+
+    def _run_plain(self, op: Op, tensors: list[Tensor]) -> list[Tensor]:
+        # From the same seed, XLA's stateless generators give other numbers than TensorFlow's own.
+        if self._compiled and op.type.startswith("Stateless"):
+            return single_ops.run_compiled(op, tensors)
+        try:
+            return single_ops.run(op.type, self._attributes(op), len(op.outputs), tensors)
+        except tf.errors.OpError:
+            if not self._compiled:
+                raise
+            return single_ops.run_compiled(op, tensors)  # XLA gives NaN where a kernel raises
+
+    def _apply(self, step: Step, function: Callable[..., Tensor], *inputs: Value) -> Value:
+        if any(each.tensor is None for each in inputs):
+            return UNKNOWN
+        result = function(*(each.tensor for each in inputs))
+        return self.tracker.follow(step, inputs, [result], lambda x: [function(*x)])[0]
+
+    def _run_bodies(self, op: Op, inputs: list[Value], path: tuple[_Call, ...]) -> list[Value]:
+        bodies = self._bodies(op)
+        if graphs.is_branch(op):
+            if inputs[0].tensor is None:
+                return []
+            index = int(inputs[0].tensor.numpy().item())
+            body = bodies[index if 0 <= index < len(bodies) else -1]
+            return self.call(body, inputs[1:], (*path, _Call(op, "a branch of a cond")))
+        if not op.type.endswith("While"):
+            return self.call(bodies[0], inputs, (*path, _Call(op, "a nested function")))
+        for turn in range(_MOST_TURNS):
+            inner = (*path, _Call(op, _turn(turn)))
+            more = self.call(bodies[0], inputs, inner)[0].tensor
+            if more is None or not more:
+                return [] if more is None else inputs
+            inputs = self.call(bodies[1], inputs, inner)
+        raise RuntimeError(f"the loop had not ended after {_MOST_TURNS} turns")
+
+    def _noting_ctc(self, op: Op, results: list[Value]) -> list[Value]:
+        wanted = self._ctc_inputs(op.graph)
+        for tensor, value in zip(op.outputs, results) if wanted else ():
+            if id(tensor) in wanted:
+                self.ctc_values[id(tensor)] = value.tensor
+        return results
 
 
-def describe(value: np.ndarray | Tensor | float) -> Facts:
-    array = np.asarray(value)
-    if array.dtype.kind in "biu":
-        return Facts()
-    array = array.astype(np.float32) if array.itemsize < 4 else array
-    bad = ~np.isfinite(array)
-    good = array[~bad] if bad.any() else array
-    return Facts(
-        nan=bool(np.isnan(array[bad]).any()),
-        posinf=bool((array[bad] == np.inf).any()),
-        neginf=bool((array[bad] == -np.inf).any()),
-        zero=not good.all(),
-        range=(float(good.min()), float(good.max())) if good.size else None,
-        rows=tuple(np.flatnonzero(bad.any(tuple(range(1, bad.ndim)))).tolist()) if bad.ndim else (),
-    )
+def _ctc_inputs(graph: Graph) -> set[int]:
+    return {id(tensor) for call in provenance.subjects(provenance.CTC, graph) for tensor in call}
 
 
-def _run_op(
-    op: Op, inputs: list[Tensor], known: list[Facts], compiled: bool
-) -> list[tuple[Tensor, Facts]]:
-    # From the same seed, XLA's stateless generators give other numbers than TensorFlow's own.
-    jit = compiled and op.type.startswith("Stateless")
-    outputs = graphs.run_again(op, inputs, jit)
-    constant = all(each.constant for each in known)
-    found = [describe(output)._replace(constant=constant) for output in outputs]
-    spoilt = [each for each in known if each.bad]
-    if spoilt and all(each.like_a_mask for each in spoilt) and any(each.bad for each in found):
-        unmasked = [
-            tf.where(tf.math.is_finite(value), value, tf.ones_like(value)) if each.bad else value
-            for value, each in zip(inputs, known)
-        ]
-        again = graphs.run_again(op, unmasked, jit)
-        found = [each._replace(own_fault=describe(new).bad) for each, new in zip(found, again)]
-    return list(zip(outputs, found))
+def _is_input(op: Op) -> bool:
+    kinds = replay_plan.FEEDS | replay_plan.REFERENCE_VARIABLES
+    return op.type in kinds or op.type.startswith(replay_plan.ITERATORS)
+
+
+def _content(value: Value) -> Value:
+    return value.tensor.value if isinstance(value.tensor, resources.Cell) else value
+
+
+def _turn(number: int) -> str:
+    return f"turn {number} (counting from 0) of a loop"

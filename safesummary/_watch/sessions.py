@@ -1,10 +1,12 @@
 """Watches an update in a Session graph, which must stay free of Python and of new variables.
 
-Each `run` that reaches the update is fed the state, and fetches the reading and the evidence.
+Each `run` that reaches the update is fed the check's memory, and fetches the reading and the
+evidence. A skipped update is a branch that is not taken.
 """
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
@@ -14,86 +16,169 @@ import numpy as np
 from .. import _tf
 from .._core import options
 from .._core.guard import Fault
-from .._tf import attached, graphs, tf, v1
+from .._tf import graphs, state_of, tf, v1, variables
+from .._tf.optimizers import Optimizer
 from .._tf.types import Graph, Op, Tensor
-from . import check, diagnosis, histograms, plan
+from .._tf.variables import Variable
+from . import check, diagnosis, histograms, provenance, replay_plan
+from .check import Memory, Reading, Update
+from .description import describe
 from .evidence import Evidence
-from .monitor import Monitor, Site
-from .notes import quietly
+from .monitor import Monitor
+from .provenance import quietly
 
 Feeds = Any
 """A `feed_dict`."""
 
-UNWATCHED = "left this update unwatched"
+_UNFED = Memory(number=-1.0, alarmed=1.0)
+"""In a run that we do not see, nothing is set aside and nothing is skipped."""
 
 
-class _Tap(NamedTuple):
-    site: Site
-    update: check.Update
-    plan: plan.Plan
-    rank: int
-    """Of its optimizer, among those of the graph."""
-    evidence: Evidence
-    state: Tensor
-    checked: check.Checked
-    histograms: list[Tensor]
-    gate: Tensor
-    """The update waits for it. Feeding it cuts all of our ops out of the run."""
+class _Fetched(NamedTuple):
+    """What a run fetches for one update."""
+
+    memory: Memory
+    record: Tensor
+    evidence: list[Tensor]
 
 
-class _Follower:
-    """What is known of one Session."""
+class SessionUpdate:
+    """Making one builds the check, which the optimizer's ops follow, and `finish` the rest."""
 
+    def __init__(self, update: Update, optimizer: Optimizer) -> None:
+        graph, self._mode = v1.get_default_graph(), options.current().bad_update
+        loss = provenance.take_differentiations(update.gradients)
+        nested = replay_plan.in_v1_control_flow(graph)
+        if _tf.in_function() or graphs.in_v1_control_flow():
+            raise _fault("a Session cannot fetch from a function, cond or loop")
+        if self._mode != "apply" and tf.distribute.has_strategy():
+            self._mode = "apply"
+            with quietly(unwatched()):
+                raise Fault("watch", "a Session has a strategy", "cannot skip its updates", None)
+        needed = graphs.upstream((each.op for each in update.gradients), control=True)
+        self.state = _state(graph)
+        """Each variable that the forward pass may write, with the ops that do."""
+        assigned = [(each, op) for each, ops in self.state for op in ops if op not in nested]
+        values = [(variables.name_of(v), op.inputs[1]) for v, op in assigned if "Assign" in op.type]
+        self.update = update._replace(
+            loss=loss if loss is not None and _comes_free(loss, needed) else None,
+            state=[(name, value) for name, value in values if _comes_free(value, needed)],
+        )
+        self.about, self.plan = describe(self.update, optimizer), replay_plan.make(self.update)
+        self.evidence = Evidence(self.plan.sources)
+        with tf.control_dependencies(None):
+            self.initial = check.weight_squares(update.weights, [None] * len(update.weights))
+        with check.on_host():
+            self.memory = v1.placeholder_with_default(np.array(_UNFED), [len(_UNFED)])
+            memory = Memory(*tf.unstack(self.memory))
+        self._judgement = check.judge(self.update, memory, self._mode)
+        with check.on_host():
+            unkept = [tf.zeros([0], pack.dtype) for pack in self.evidence.packs]
+            kept = graphs.cond(self._judgement.alarm, self.evidence.pack, lambda: unkept)
+            self._kept = list(kept)
+            with tf.control_dependencies([*kept, self._judgement.figures]):
+                self.skip = self._judgement.skip & (memory.number >= 0)
+                """Feeding it cuts all of our ops out of the run."""
+            # Grappler would turn a stateless op into a wait for the fed tensor's own op.
+            self.gate = tf.raw_ops.Assert(condition=self.skip | True, data=[self.skip])
+        known = state_of(graph, _OfGraph).optimizers
+        known += [] if optimizer in known else [optimizer]
+        self.rank = known.index(optimizer) + 1
+        """Of its optimizer, among those of the graph."""
+
+    def apply(self, proceed: Callable[[], Any]) -> Any:
+        if self._mode == "apply":
+            self.result = proceed()
+            return self.result
+        graph = v1.get_default_graph()
+        scope = graph.get_name_scope()
+
+        def in_branch() -> Tensor:
+            with graph.name_scope(scope and scope + "/"):  # which names the optimizer's variables
+                done = tf.group(proceed())
+            with tf.control_dependencies([done]):
+                return tf.constant(True)
+
+        self.result = tf.group(graphs.cond(self.skip, lambda: tf.constant(False), in_branch))
+        return self.result
+
+    def finish(self) -> None:
+        self.done = tf.group(self.result)
+        with tf.control_dependencies([self.done]):
+            record = check.conclude(self.update, self._judgement)
+        self.fetched = _Fetched(self._judgement.memory, record, self._kept)
+        wanted = self.about.options.watch_histograms and self.about.leads
+        self.histograms = histograms.fetchable(self.update.gradients) if wanted else []
+        state_of(self.done.graph, _OfGraph).updates.append(self)
+
+    def end(self) -> None:
+        """A verdict is raised from `run`."""
+
+
+class _OfGraph:
+    def __init__(self) -> None:
+        self.optimizers: list[Optimizer] = []
+        self.updates: list[SessionUpdate] = []
+
+
+class _Route(NamedTuple):
+    """How a run with certain fetches and feeds meets the updates of its graph."""
+
+    due: list[SessionUpdate]
+    cut: list[SessionUpdate]
+    """Those that its feeds make unsafe to check."""
+    state: list[Variable]
+    """What it writes before an update that may be skipped."""
+
+
+class _SessionState:
     def __init__(self) -> None:
         self.monitors: dict[int, Monitor] = {}
-        self.states: dict[str, np.ndarray] = {}
-        self.routes: dict[tuple[tuple[str, ...], ...], tuple[list[_Tap], list[_Tap]]] = {}
+        self.memories: dict[SessionUpdate, Memory] = {}
+        self.routes: dict[tuple[tuple[str, ...], ...], _Route] = {}
 
-    def receive(
-        self, tap: _Tap, checked: check.Checked, binned: list[np.ndarray], feeds: Feeds
-    ) -> None:
-        def diagnose(reading: check.Reading) -> diagnosis.Diagnosis:
-            given = {**graphs.flat_feeds(feeds), **tap.evidence.unpack(checked.kept)}
-            return diagnosis.diagnose(tap.update, reading, tap.plan, given)
+    def prepare(self, update: SessionUpdate, run: Callable[[Tensor], np.ndarray]) -> Memory:
+        monitor = self.monitors.get(update.rank)
+        if monitor is None or monitor.is_forgotten:
+            monitor = Monitor(update.rank)
+            monitor.begin(update.about, run(update.initial))
+            self.monitors[update.rank] = monitor
+            self.clear_alarm(update.rank)
+        return self.memories.get(update, Memory())
 
-        if tap.rank not in self.monitors:
-            self.monitors[tap.rank] = Monitor(tap.rank)
-        self.states[tap.state.name] = checked.state
-        monitor, reading = self.monitors[tap.rank], check.Reading.parse(checked.record)
-        monitor.receive(None, tap.site, reading, None, diagnose)
+    def receive(self, update: SessionUpdate, found: _Fetched, binned: Any, feeds: Feeds) -> bool:
+        """Returns whether the update was skipped."""
+
+        def diagnose() -> diagnosis.Diagnosis:
+            given = {**graphs.flat_feeds(feeds), **update.evidence.unpack(found.evidence)}
+            with _tf.eagerly():
+                return diagnosis.diagnose(update.update, reading, update.plan, given)
+
+        self.memories[update], monitor = found.memory, self.monitors[update.rank]
+        reading = Reading.parse(found.record, len(update.update.weights))
+        monitor.receive(None, update.about, reading, None, diagnose)
         if binned:
-            monitor.receive_histograms(None, tap.site, reading, histograms.fetched(binned))
+            monitor.receive_histograms(None, update.about, reading, histograms.fetched(binned))
+        return reading.skipped
+
+    def stop_if_diverged(self, rank: int) -> None:
+        monitor = self.monitors[rank]
+        if monitor.must_stop or monitor.wants_evidence:
+            self.clear_alarm(rank)
+            monitor.expect_evidence()
+        monitor.stop_if_diverged()
+
+    def clear_alarm(self, rank: int) -> None:
+        for update in [each for each in self.memories if each.rank == rank]:
+            self.memories[update] = self.memories[update].cleared()
 
 
-_followers: weakref.WeakKeyDictionary[Any, _Follower] = weakref.WeakKeyDictionary()
+_sessions: weakref.WeakKeyDictionary[Any, _SessionState] = weakref.WeakKeyDictionary()
 
 
-def watch(update: check.Update, optimizer: object) -> Op:
-    """Returns an op that runs once the update's sources are no longer needed."""
-    if _tf.in_function() or graphs.in_v1_control_flow():
-        raise Fault(
-            "watch", "a Session cannot fetch from a function, cond or loop", UNWATCHED, None
-        )
-    if update.loss is not None and not _comes_free(update.loss, update.gradients):
-        update = update._replace(loss=None)
-    steps = plan.make(update.targets)
-    evidence = Evidence(steps.sources, fixed_size=False)
-    with check.on_host():
-        state = v1.placeholder_with_default(np.array(check.CLOSED), [len(check.CLOSED)])
-        unkept = [tf.zeros([0], pack.dtype) for pack in evidence.packs]
-    checked = check.check(update, state, evidence.pack, unkept)
-    with check.on_host(), tf.control_dependencies([checked.record]):
-        gate = tf.constant(True)
-    site = Site.of(update)
-    wanted = options.current().watch_histograms and not site.replica
-    binned = histograms.fetchable(update.gradients) if wanted else []
-    known = attached(gate.graph, "optimizers")
-    known += [] if optimizer in known else [optimizer]
-    rank = known.index(optimizer) + 1
-    tap = _Tap(site, update, steps, rank, evidence, state, checked, binned, gate)
-    attached(gate.graph, "taps").append(tap)
-    with check.on_host():  # Grappler would turn a stateless op into a wait for the gate's own op
-        return tf.raw_ops.Assert(condition=gate, data=[gate])
+def unwatched() -> str:
+    protects = options.current().bad_update != "apply"
+    return "left this update unwatched" + ", and cannot skip it" * protects
 
 
 def run(
@@ -104,31 +189,63 @@ def run(
     *a: Any,
     **k: Any,
 ) -> Any:
-    due: list[_Tap] = []
-    cut: list[_Tap] = []
-    if attached(session.graph, "taps"):
-        with quietly(UNWATCHED):
-            follower = _followers.setdefault(session, _Follower())
+    route = _Route([], [], [])
+    if state_of(session.graph, _OfGraph).updates:
+        # If variables are not initialized, the program's own run will say so.
+        with quietly(unwatched()), contextlib.suppress(tf.errors.FailedPreconditionError):
+            known = _sessions.setdefault(session, _SessionState())
             key = _names(fetches), _names(list(feed_dict or ()))
-            if key not in follower.routes:
-                follower.routes[key] = _route(session.graph, *key)
-            due, cut = follower.routes[key]
-    if not due and not cut:
+            if key not in known.routes:
+                known.routes[key] = _route(session.graph, *key)
+            found = known.routes[key]
+            memories = [known.prepare(each, lambda x: stock(session, x)) for each in found.due]
+            before = stock(session, found.state) if found.state else []
+            route = found
+    if not route.due and not route.cut:
         return stock(session, fetches, feed_dict, *a, **k)
 
-    feeds = {tap.state: follower.states.get(tap.state.name, check.FRESH) for tap in due}
-    feeds.update({tap.gate: True for tap in cut})
+    feeds = {each.memory: memory for each, memory in zip(route.due, memories)}
+    feeds.update({each.skip: False for each in route.cut})
     period = options.current().watch_histograms
     ours = [
-        (tap.checked, tap.histograms if period and (feeds[tap.state][0] + 1) % period == 0 else [])
-        for tap in due
+        (each.fetched, each.histograms if period and (memory.number + 1) % period == 0 else [])
+        for each, memory in zip(route.due, memories)
     ]
-    results, found = stock(session, (fetches, ours), {**(feed_dict or {}), **feeds}, *a, **k)
-    for tap, (checked, binned) in zip(due, found):
-        follower.receive(tap, checked, binned, feed_dict or {})
-    for tap in due:
-        follower.monitors[tap.rank].stop_if_diverged()
+    results, fetched = stock(session, (fetches, ours), {**(feed_dict or {}), **feeds}, *a, **k)
+    skipped = [
+        known.receive(each, got, binned, feed_dict or {})
+        for each, (got, binned) in zip(route.due, fetched)
+    ]
+    if any(skipped) and route.state:
+        with quietly("left what the skipped step's forward pass wrote"):
+            initializers = [each.initializer for each in route.state]
+            stock(session, initializers, {op.inputs[1]: x for op, x in zip(initializers, before)})
+    for each in route.due:
+        known.stop_if_diverged(each.rank)
     return results
+
+
+def make_callable(stock: Callable[..., Any], session: Any, *args: Any, **kwargs: Any) -> Any:
+    if options.current().bad_update != "apply" and state_of(session.graph, _OfGraph).updates:
+        with quietly(unwatched()):
+            detail = "it does not see the runs of `Session.make_callable`"
+            raise Fault("callable", detail, "cannot skip an update that is made through one", None)
+    return stock(session, *args, **kwargs)
+
+
+def _fault(detail: str) -> Fault:
+    return Fault("watch", detail, unwatched(), None)
+
+
+def _state(graph: Graph) -> list[tuple[Variable, list[Op]]]:
+    """Metrics are local variables, and so are not among these."""
+    found = []
+    for variable in graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES):
+        if not variable.trainable and variable.dtype.is_floating and hasattr(variable, "op"):
+            writers = variables.writers(variable.op.outputs[0])
+            own = [op for op in writers if not provenance.around(provenance.UPDATE, op)]
+            found.append((variable, [op for op in own if op is not variable.initializer]))
+    return [(variable, ops) for variable, ops in found if ops]
 
 
 def _names(elements: Any) -> tuple[str, ...]:
@@ -140,39 +257,37 @@ def _names(elements: Any) -> tuple[str, ...]:
     return (name,) if isinstance(name, str) else ()
 
 
-def _route(
-    graph: Graph, fetched: tuple[str, ...], fed: tuple[str, ...]
-) -> tuple[list[_Tap], list[_Tap]]:
-    """The taps that a run reaches, and apart from them those that its feeds make unsafe."""
+def _route(graph: Graph, fetched: tuple[str, ...], fed: tuple[str, ...]) -> _Route:
+    route = _Route([], [], [])
     try:
         ends = [graph.as_graph_element(name) for name in fetched]
     except (KeyError, ValueError):  # the Session will say so itself
-        return [], []
-    reached = graphs.upstream((getattr(end, "op", end) for end in ends), fed, control=True)
-    due, cut = [], []
-    for tap in attached(graph, "taps"):
-        if tap.gate.op in reached:
-            # Ours must not be the only ops that ask for a placeholder or take from a queue.
-            needed = graphs.upstream((each.op for each in tap.update.gradients), fed, True)
-            extra = graphs.upstream([tap.gate.op], fed, control=True) - needed
-            if any(map(_has_a_price, extra)):
-                cut.append(tap)
-                with quietly(UNWATCHED):
-                    raise Fault(
-                        "watch", "this run feeds a tensor inside the model", UNWATCHED, None
-                    )
-            else:
-                due.append(tap)
-    return due, cut
+        return route
+    ops = [getattr(end, "op", end) for end in ends]
+    reached = graphs.upstream(ops, fed, control=True)
+    updates = [each for each in state_of(graph, _OfGraph).updates if each.gate in reached]
+    needed = graphs.upstream(ops, {*fed, *(each.skip.name for each in updates)}, control=True)
+    for update in updates:
+        # Ours must not be the only ops that ask for a placeholder, take from a queue, or update.
+        ours = graphs.upstream([update.fetched.record.op, update.gate], fed, control=True)
+        if any(map(_has_a_price, ours - needed)):
+            route.cut.append(update)
+            with quietly(unwatched()):
+                raise _fault("this run feeds a tensor inside the model")
+            continue
+        route.due.append(update)
+        if update.about.options.bad_update != "apply":
+            route.state.extend(v for v, writers in update.state if not reached.isdisjoint(writers))
+    return route
 
 
-def _comes_free(loss: Tensor, gradients: list[Tensor]) -> bool:
-    """Whether a run that computes the gradients has all that the loss needs."""
-    needed = graphs.upstream((gradient.op for gradient in gradients), control=True)
-    return not any(map(_has_a_price, graphs.upstream([loss.op], control=True) - needed))
+def _comes_free(tensor: Tensor, needed: set[Op]) -> bool:
+    """Whether a run that computes the `needed` ops has all that `tensor` needs."""
+    return not any(map(_has_a_price, graphs.upstream([tensor.op], control=True) - needed))
 
 
 def _has_a_price(op: Op) -> bool:
     """Whether running it needs a feed or has an effect."""
-    harmless = op.type in plan.WEIGHT_READS or op.type == "VarHandleOp"
-    return op.type in ("Placeholder", "PlaceholderV2") or (graphs.is_stateful(op) and not harmless)
+    harmless = {*variables.READS, *replay_plan.REFERENCE_VARIABLES, "VarHandleOp"}
+    is_free = op.type in harmless or not graphs.is_stateful(op)
+    return op.type in ("Placeholder", "PlaceholderV2") or not is_free

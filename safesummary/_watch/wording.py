@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import linecache
 import os
-import statistics
-from typing import Iterator, NamedTuple, Sequence
+from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from .._tf import graphs, optimizers
-from .._tf.types import Op, Tensor
-from . import notes
+from .._core.findings import ELSEWHERE
+from .._tf import frames, variables
+from . import provenance, reasons
 from .check import Reading
-from .diagnosis import Diagnosis, is_batch, known_inputs
-from .plan import V1_CONTROL_FLOW, VARIABLES, WEIGHT_READS
-from .replay import Facts
+from .description import Code, Description
+from .diagnosis import RATE, Diagnosis
+from .facts import Facts, widened
+from .lineage import Birth, Lineage, Place, Step, Tracker
 
-GROWTH = 10
-"""A gradient norm this many times its earlier median counts as growing."""
 _MOST_LISTED = 5
-_ARITHMETIC = ("Add", "Sub", "Mul", "Square", "Exp", "Cast", "Sum", "Mean", "Prod", "L2Loss")
-_CONTRACTIONS = ("MatMul", "BatchMatMul", "Einsum", "BiasAdd", "Conv", "DepthwiseConv")
+_LARGE = 100
+"""Inputs are rarely meant to be larger, so beside an overflow such a batch is pointed out."""
+_FLOAT16_NORMAL = 6.2e-5
 
 
 class Culprit(NamedTuple):
+    """As in a `Finding`."""
+
+    origin: str = "unknown"
     name: str | None = None
     layer: str | None = None
     file: str | None = None
@@ -32,169 +34,363 @@ class Culprit(NamedTuple):
 
 
 def culprit(diagnosis: Diagnosis) -> Culprit:
-    if diagnosis.origin == "unknown":
+    if diagnosis.lineage is None or diagnosis.replay is None or diagnosis.is_from_elsewhere:
         return Culprit()
-    tensor = diagnosis.trail[0]
-    if diagnosis.origin in ("batch", "weights"):
-        return Culprit(_input(tensor) if diagnosis.origin == "batch" else _weight(tensor.op))
-    return _located(_forward(tensor.op))
+    birth = diagnosis.lineage.birth
+    held = _held_by(birth)
+    if held or birth.kind == "variable":
+        return Culprit("weights", held[0] if held else birth.name)
+    if birth.kind == "batch":
+        return Culprit("batch", birth.name)
+    step = birth.step or diagnosis.lineage.first_use
+    if step is None:
+        return Culprit()
+    origin = "optimizer" if diagnosis.suspect == RATE else "forward"
+    origin = "backward" if step.is_backward() else origin
+    step = _forward(step, diagnosis.replay.tracker)[0]
+    place = step.place()
+    layer = place.layers[0].name if place.layers else None
+    return Culprit(
+        origin, "Const" if birth.kind == "constant" else step.type, layer, *place.line or ()
+    )
 
 
-def explain(diagnosis: Diagnosis, names: list[str], reading: Reading) -> list[str]:
-    if diagnosis.obstacle:
-        return [symptoms(names, reading), diagnosis.obstacle]
-    name, facts = culprit(diagnosis).name, diagnosis.facts[diagnosis.trail[0].name]
-    if diagnosis.origin == "batch":
-        rows = _listed([str(row) for row in facts.rows])
-        where = f" in row{'s' * (len(facts.rows) > 1)} {rows}" if rows else ""
-        return [f"The batch was already bad: {name} has {_kinds(facts)}{where}."]
-    if diagnosis.origin == "weights":
-        return [
-            f"The variable '{name}' already held {_kinds(facts)} when the step began:",
-            "it was loaded or assigned so, or an update with finite gradients left it so.",
-        ]
-    return [*_birth(diagnosis), *_first_nan(diagnosis), *_cleared(diagnosis, reading)]
+def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Iterator[str]:
+    """All but the history of a variable that was already bad, which the monitor knows."""
+    yield from _beyond_the_loss(about, reading)
+    lineage, replay = diagnosis.lineage, diagnosis.replay
+    if not np.isfinite(reading.rate) and (lineage is None or lineage.birth.kind != "op"):
+        return
+    if lineage is None or replay is None:
+        yield symptoms(about, reading)
+        yield from filter(None, [diagnosis.obstacle])
+        if replay and replay.redrawn:
+            yield from _at("The replay could not repeat the draws of", replay.redrawn)
+        return
+    birth = lineage.birth
+    if diagnosis.is_from_elsewhere:
+        yield symptoms(about, reading)
+        holder = f"the variable '{birth.name}'" if birth.kind == "variable" else birth.name
+        yield f"They came from {holder}, which already held {_kinds(birth.facts)}."
+        yield "Watch did not see where that was computed."
+        return
+    if diagnosis.earlier_call:
+        kept = f", and kept in the variable '{diagnosis.carrier}'" * bool(diagnosis.carrier)
+        yield (
+            "The gradients were already bad when they were computed, in call "
+            f"{diagnosis.earlier_call} since the previous update{kept}."
+        )
+    if birth.kind in ("batch", "variable", "constant"):
+        yield from _source(lineage)
+    else:
+        yield from _birth(birth, diagnosis)
+    if lineage.became_nan and culprit(diagnosis).origin != "backward" and not _is_in_ctc(birth):
+        step, reason = lineage.became_nan
+        forward, is_mapped = _forward(step, replay.tracker)
+        yield from _at("That -Inf became NaN in" + " the backward pass of" * is_mapped, forward)
+        yield from [f"There, {reason}."] if reason and not is_mapped else []
+    if about.has_loss and np.isfinite(reading.loss):
+        yield from _hidden(lineage, replay.tracker)
+    if birth.kind in ("op", "opaque"):
+        yield from _cleared(diagnosis, about, reading)
+        if replay.redrawn and birth.kind == "op":
+            yield "These values are from a replay that could not repeat all random draws."
 
 
-def trend(norms: Sequence[float]) -> list[str]:
-    """`norms` are those of the last updates that were finite."""
-    if len(norms) < 2:
-        return []
-    earlier, span = statistics.median(norms[: len(norms) // 2]), f"the last {len(norms)} updates"
-    if norms[-1] > GROWTH * earlier > 0:
-        return [
-            f"The gradient norm had grown from {earlier:.3g} to {norms[-1]:.3g} over {span},",
-            "as it does when the learning rate is too high.",
-        ]
-    return [
-        f"The gradient norm had not been growing: {min(norms):.3g} to {max(norms):.3g} in {span}."
-    ]
-
-
-def symptoms(names: list[str], reading: Reading) -> str:
-    bad = [name for name, norm in zip(names, reading.norms) if not np.isfinite(norm)]
+def symptoms(about: Description, reading: Reading) -> str:
+    bad = _not_finite(about.names, reading.gradients)
     loss = "" if np.isfinite(reading.loss) else f"The loss is {reading.loss}. "
     if not bad:
         return loss + "The gradients are finite."
     # Weights are listed from the input onwards, and the backward pass meets them in reverse.
-    return loss + f"{len(bad)} of {len(names)} gradients are not finite; the last is '{bad[-1]}'."
+    count = f"{len(bad)} of {len(about.names)} gradients are not finite"
+    return f"{loss}{count}; the last is that of '{bad[-1]}'."
 
 
-def _birth(diagnosis: Diagnosis) -> Iterator[str]:
-    tensor, facts = diagnosis.trail[0], diagnosis.facts
-    op = _forward(tensor.op)
-    backward, enclosing = diagnosis.origin == "backward", _enclosing(op)
-    what = f"the backward pass of {enclosing or op.type}" if backward else enclosing or op.type
-    if backward and notes.is_backward(op):
-        what = f"{enclosing or op.type}, during the backward pass"
-    yield from _place(f"Born {'inside' if enclosing and not backward else 'in'} {what}", op)
-    if enclosing:
-        given = [facts[each.name] for each in known_inputs(tensor.op, facts)]
-        state = "held -Inf" if any(each.bad for each in given) else "were finite, as far as seen"
-        yield f"Its inputs {state}. Watch cannot see inside it;"
-        yield "tf.debugging.enable_check_numerics() can, in a run without XLA."
+def spoiled_by_optimizer(about: Description, reading: Reading) -> Iterator[str]:
+    bad = _not_finite(about.names, reading.weights)
+    names = _listed([f"'{name}'" for name in bad])
+    if about.has_other_workers:
+        yield f"This worker's gradients were finite, but after the update {names} {_be(bad)} not."
+        yield f"All workers' gradients are summed, so {ELSEWHERE}."
         return
-    inputs = [facts.get(each.name) for each in op.inputs if each.dtype.is_floating]
-    ranges = [f"from {f.range[0]:.3g} to {f.range[1]:.3g}" for f in inputs if f and f.range]
-    if len(ranges) == len(inputs) > 0:
-        reason = _reason(op, [each for each in inputs if each], tensor, backward)
-        plural = "s" * (len(ranges) > 1)
-        yield f"Its input{plural} ran {_listed(ranges)}{f', and {reason}' if reason else ''}."
+    checked = "loss and the gradients" if about.has_loss else "gradients"
+    yield f"The {checked} were finite, but the optimizer's update left NaN or Inf in {names}."
+    rate = [f"learning rate {reading.rate:.3g}"] * about.has_rate
+    settings = [f"{name} {value:g}" for name, value in about.settings.items()]
+    yield f"The optimizer is {about.optimizer}" + _with(rate + settings)
+    if about.settings.get("epsilon") == 0:
+        yield "With an epsilon of 0, it divides 0 by 0 where a gradient has only been 0."
+    yield from float16_epsilon(about)
+    for name in [name for name in bad if name in about.constraints][:1]:
+        yield from _code(
+            f"The update ends with the constraint of '{name}',", about.constraints[name]
+        )
 
 
-def _reason(op: Op, inputs: list[Facts], result: Tensor, backward: bool) -> str | None:
-    first, last = inputs[0], inputs[-1]
-    negative = first.range is not None and first.range[0] < 0
-    name = op.type.lower()
-    if op.type in ("Log", "Sqrt", "Rsqrt"):
-        if negative:
-            return f"the {name} of a negative number is NaN"
-        if first.zero and backward:
-            return f"the gradient of {name} at 0 is infinite"
-        return f"{name}(0) is infinite" if first.zero else None
-    if op.type in ("RealDiv", "Div", "Reciprocal") and last.zero:
-        return "it divided by 0"
-    if op.type.startswith(_ARITHMETIC + _CONTRACTIONS):  # these have no singular point
-        dtype = result.dtype.base_dtype
-        subject = "its gradient" if backward else "the result"
-        return f"{subject} overflows {dtype.name}, which ends at {float(dtype.max):.5g}"
-    return None
+def float16_epsilon(about: Description) -> Iterator[str]:
+    epsilon = about.settings.get("epsilon")
+    if about.is_float16 and epsilon and epsilon < _FLOAT16_NORMAL:
+        yield "The weights are float16, in which the square of a small gradient is 0."
+        zero = ", which is 0 in float16" * (not np.float16(epsilon))
+        yield f"{about.optimizer} then divides by its epsilon alone: {epsilon:g}{zero}."
 
 
-def _first_nan(diagnosis: Diagnosis) -> Iterator[str]:
-    """A -Inf may be meant as a mask. Then the fault lies with the op that it turned to NaN."""
-    first, *rest = diagnosis.trail
-    spoilt = [each.op for each in rest if diagnosis.facts[each.name].nan]
-    if spoilt and diagnosis.origin == "forward" and diagnosis.facts[first.name].like_a_mask:
-        op = _forward(spoilt[0])
-        phase = "the backward pass of " * (op is not spoilt[0])
-        yield from _place(f"That -Inf became NaN in {phase}{op.type}", op)
+def large_inputs(diagnosis: Diagnosis) -> Iterator[str]:
+    """The largest value of each float input that is far from the scale of 1."""
+    for name, array in list(diagnosis.sources.batch.items())[:100]:
+        values = widened(array)
+        if values.dtype.kind == "f" and values.size and np.isfinite(values).all():
+            index = np.unravel_index(abs(values).argmax(), values.shape)
+            if abs(values[index]) >= _LARGE:
+                typical = np.median(abs(values))
+                yield (
+                    f"{name} reaches {values[index]:.3g}{_index(index)}; "
+                    f"the median size of its values is {typical:.3g}."
+                )
 
 
-def _cleared(diagnosis: Diagnosis, reading: Reading) -> Iterator[str]:
+def overflowed(diagnosis: Diagnosis) -> bool:
+    birth = diagnosis.lineage and diagnosis.lineage.birth
+    if not birth or birth.kind != "op" or not birth.step or not diagnosis.replay:
+        return False
+    sizes = (
+        abs(end) for f in diagnosis.replay.tracker.inputs_of(birth.step) for end in f.range or ()
+    )
+    return reasons.OVERFLOWS in (birth.reason or "") or max(sizes, default=0) > 1e15
+
+
+def _beyond_the_loss(about: Description, reading: Reading) -> Iterator[str]:
+    if not np.isfinite(reading.rate):
+        if about.schedule:
+            yield from _code(f"The learning rate is {reading.rate}. It comes from", about.schedule)
+        else:
+            yield f"The learning rate is {reading.rate}."
+    state = _not_finite(about.state_names, reading.state)
+    if state and np.isfinite(reading.loss):
+        names = _listed([f"'{name}'" for name in state])
+        yield f"The forward pass wrote NaN or Inf to {names}."
+
+
+def _source(lineage: Lineage) -> Iterator[str]:
+    birth = lineage.birth
+    assert birth.value is not None
+    found = f"{_kinds(birth.facts)}{_where(birth.value, is_batch=birth.kind != 'variable')}"
+    held = _held_by(birth)
+    if birth.kind == "batch":
+        yield f"The batch was already bad: {birth.name} has {found}."
+    elif birth.kind == "variable":
+        yield f"The variable '{birth.name}' already held {found} when the step began."
+    elif held and birth.step:
+        layer = birth.step.place().layers[0]
+        found = f"{_kinds(birth.facts)}{_where(birth.value.squeeze(), is_batch=False)}"
+        names = _listed([f"'{name}'" for name in held])
+        yield f"The layer '{layer.name}' ({layer.kind.__name__}) already held {found}, in {names}."
+        if hasattr(layer.kind, "adapt"):
+            yield "Such a layer gets these values from `adapt`, so look at the data given to that."
+    else:
+        is_named = birth.step and (birth.step.type == "Const" or not lineage.first_use)
+        step = birth.step if is_named else lineage.first_use
+        shape = f"of shape {birth.value.shape} " * bool(birth.value.ndim)
+        found = _kinds(birth.facts) if birth.facts.like_a_mask else found
+        sentence = f"A constant {shape}already held {found}"
+        yield from _located(sentence + ". It is used", step.place()) if step else [sentence + "."]
+
+
+def _held_by(birth: Birth) -> list[str]:
+    """The bad variables of the layer around a constant, if it is a copy of one of them."""
+    if birth.kind != "constant" or birth.step is None or birth.value is None:
+        return []
+    layers = birth.step.place().layers
+    state = provenance.state_of_call(layers[0]) if layers else []
+    values = {variables.name_of(each): widened(each.numpy()).ravel() for each in state}
+    bad = {name: ~np.isfinite(value) for name, value in values.items() if value.dtype.kind == "f"}
+    pattern = ~np.isfinite(widened(birth.value)).ravel()
+    return [name for name, each in bad.items() if np.array_equal(each, pattern)]
+
+
+def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
+    assert birth.step is not None and diagnosis.replay is not None
+    tracker = diagnosis.replay.tracker
+    step, is_mapped = _forward(birth.step, tracker)
+    if _is_in_ctc(birth):
+        yield from _ctc(birth, diagnosis)
+        return
+    if is_mapped:
+        is_same_run = tracker.forward_of(birth.step)[1]  # type: ignore[index]
+        yield from _at("Born in the backward pass of", step, with_nesting=is_same_run)
+        inputs = tracker.inputs_of(step) if is_same_run else []
+        reason = reasons.backward(step.type, inputs, birth.facts) if inputs else None
+    else:
+        yield from _at(
+            "Born during the backward pass, in" if step.is_backward() else "Born in", step
+        )
+        inputs, reason = tracker.inputs_of(step), birth.reason
+    yield from _inputs(inputs, reason)
+    if birth.kind == "opaque":
+        yield f"What came out held {_kinds(birth.facts)}. Watch could not repeat its insides."
+
+
+def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
+    spans = [facts.range for facts in inputs if facts.range]
+    if spans and len(spans) == len(inputs) <= _MOST_LISTED:
+        ranges = _listed([_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans])
+        subject = _be(spans, "input was", "inputs were")
+        yield f"Its {subject} {ranges}" + (f", and {reason}." if reason else ".")
+    elif reason:
+        yield f"{reason[0].upper()}{reason[1:]}."
+
+
+def _span(low: str, high: str) -> str:
+    return low if low == high else f"from {low} to {high}"
+
+
+def _is_in_ctc(birth: Birth) -> bool:
+    return birth.step is not None and birth.step.place().ctc is not None
+
+
+def _ctc(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
+    """CTC takes the log of 0 by design, so the op inside it would tell nothing."""
+    assert birth.step is not None and diagnosis.replay is not None
+    place = birth.step.place()
+    yield from _located("Born in the CTC loss,", place._replace(nesting=(), scope=""))
+    given: list[Any] = [diagnosis.replay.ctc_values.get(id(each), each) for each in place.ctc or ()]
+    if all(hasattr(each, "numpy") for each in given):
+        labels, lengths, steps = (each.numpy() for each in given)
+        yield from _inputs([], reasons.ctc([x[:n] for x, n in zip(labels, lengths)], steps))
+
+
+def _hidden(lineage: Lineage, tracker: Tracker) -> Iterator[str]:
+    """Why the loss was finite, if the forward pass had already met the bad values."""
+    birth = lineage.birth
+    if birth.step is not None and birth.step.is_backward():
+        birth = tracker.births.get(_forward(birth.step, tracker)[0], birth)
+    elif lineage.in_backward is None:
+        return
+    if birth.dropped_by is None or not birth.dropped_by.type.startswith(reasons.DROPS_VALUES):
+        return
+    yield from _at("The loss stayed finite, because those values were dropped by", birth.dropped_by)
+    if birth is not lineage.birth or lineage.in_backward is None:
+        yield "That is too late for the gradient, where 0 times NaN or Inf is NaN."
+        return
+    step, is_mapped = _forward(lineage.in_backward, tracker)
+    yield from _at("That is too late for the gradient" + (" of" if is_mapped else ", in"), step)
+
+
+def _cleared(diagnosis: Diagnosis, about: Description, reading: Reading) -> Iterator[str]:
     groups = {
-        "the batch": [each for each in diagnosis.sources if is_batch(each)],
-        "the weights": [each for each in diagnosis.sources if each.op.type in WEIGHT_READS],
+        "the batch": list(diagnosis.sources.batch.values()),
+        "the weights": [value for _, value in diagnosis.sources.variables.values()],
     }
-    if any(graphs.has_body(each.op) for each in diagnosis.trail):
-        del groups["the weights"]  # a function reads its own
-    finite = [
-        name
-        for name, group in groups.items()
-        if group and not any(diagnosis.facts.get(t.name, Facts(nan=True)).bad for t in group)
-    ]
-    if diagnosis.origin == "backward" and reading.loss and np.isfinite(reading.loss):
+    finite = [name for name, group in groups.items() if group and all(map(_is_finite, group))]
+    if about.has_loss and np.isfinite(reading.loss) and not diagnosis.earlier_call:
         finite.append("the loss")
     if finite:
-        verb = "was" if len(finite) == 1 and finite != ["the weights"] else "were"
+        verb = "were" if finite == ["the weights"] else _be(finite, "was", "were")
         yield f"{_listed(finite).capitalize()} {verb} finite."
 
 
-def _place(sentence: str, op: Op) -> Iterator[str]:
-    _, layer, file, line = _located(op)
-    scope = op.name.rpartition("/")[0]
-    sentence += f", in layer '{layer}'" if layer else f", in scope '{scope}'" if scope else ""
-    yield sentence + (":" if file else ".")
-    if file and line:
-        yield f"  {os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}".rstrip()
+def _forward(step: Step, tracker: Tracker) -> tuple[Step, bool]:
+    """The forward op of a backward `step` if that is known, and whether it is."""
+    found = tracker.forward_of(step) if step.is_backward() else None
+    return (found[0], True) if found else (step, False)
 
 
-def _located(op: Op) -> Culprit:
-    return Culprit(op.type, notes.layer_of(op), *(graphs.user_frame(op) or ()))
+def _at(opening: str, step: Step, with_nesting: bool = True) -> Iterator[str]:
+    place = step.place() if with_nesting else step.place()._replace(nesting=())
+    name = reasons.PLAIN_NAMES.get(step.type, step.type)
+    layer = _stock_layer(place)
+    if layer is None:
+        return _located(f"{opening} {name},", place)
+    subject = f"{opening} layer '{layer.name}' ({layer.kind.__name__}), in its op {name},"
+    return _located(subject, place._replace(layers=(), scope=""), is_caller=True)
 
 
-def _forward(op: Op) -> Op:
-    return (notes.forward_of(op) if notes.is_backward(op) else None) or op
+def _located(opening: str, place: Place, is_caller: bool = False) -> Iterator[str]:
+    around = [f"layer '{place.layers[0].name}'"] if place.layers else []
+    around += [f"scope '{place.scope}'"] if place.scope and not around else []
+    parts = [f"in {each}," for each in (*dict.fromkeys(place.nesting), *around)]
+    sentence = " ".join([opening, *parts]).rstrip(",")
+    yield sentence + ("." if place.line is None else ", reached from:" if is_caller else ":")
+    yield from _quoted(place.line)
 
 
-def _enclosing(op: Op) -> str | None:
-    """What to call an op that holds others."""
-    if op.type.endswith(("While", "Exit")) or op.type.startswith(("TensorList", "TensorArray")):
-        return "a loop"
-    if op.type.endswith(("If", "Case")) or op.type in V1_CONTROL_FLOW:
-        return "a branch of a cond"
-    return "a nested function" if graphs.has_body(op) else None
+def _stock_layer(place: Place) -> provenance.LayerCall | None:
+    """The layer of Keras that the user put there, if the op is not from the user's own code."""
+    found = None
+    for call in place.layers:
+        is_keras = call.kind.__module__.split(".")[0] in ("keras", "tf_keras", "tensorflow")
+        is_model = hasattr(call.kind, "fit")
+        if not is_keras or is_model or frames.user_frame(call.stack) != place.line:
+            break
+        found = call
+    return found
 
 
-def _input(tensor: Tensor) -> str:
-    named = notes.input_names(tensor.graph).get(tensor.name)
-    if named or tensor.op.type.startswith("Placeholder"):
-        return named or tensor.op.name
-    return f"component {tensor.value_index} of {tensor.op.name}"
+def _code(opening: str, code: Code) -> Iterator[str]:
+    yield f"{opening} {code.name}{':' if code.line else '.'}"
+    yield from _quoted(code.line)
 
 
-def _weight(op: Op) -> str:
-    if op.type in VARIABLES:
-        return op.name
-    variable = graphs.variable_read_by(op)
-    return op.inputs[0].op.name if variable is None else optimizers.name_of(variable)
+def _quoted(line: frames.Line | None) -> Iterator[str]:
+    if line:
+        text = linecache.getline(*line).strip()
+        yield f"  {os.path.basename(line.file)}:{line.number}  {text}".rstrip()
+
+
+def _where(value: np.ndarray, is_batch: bool) -> str:
+    """Which rows and columns are not finite. With more axes, the columns are those of the last."""
+    bad = ~np.isfinite(widened(value))
+    if not bad.ndim:
+        return ""
+    if not is_batch:
+        places = np.argwhere(bad)
+        if len(places) > _MOST_LISTED or bad.all():
+            return f" in {len(places)} of its {bad.size} values"
+        return " at " + _listed([str(each.tolist()) for each in places])
+    parts = [_along(bad, 0, "row")]
+    if bad.ndim > 1 and bad.shape[-1] > 1:
+        parts.append(_along(bad, bad.ndim - 1, "column" if bad.ndim == 2 else "feature"))
+    if bad.ndim == 3 and bad.shape[1] > 1:
+        parts.insert(1, _along(bad, 1, "position"))
+    return " in " + ", in ".join(parts)
+
+
+def _along(bad: np.ndarray, axis: int, noun: str) -> str:
+    found = np.flatnonzero(bad.any(tuple(n for n in range(bad.ndim) if n != axis))).tolist()
+    if len(found) == bad.shape[axis] > 1:
+        return f"all {len(found)} {noun}s"
+    return f"{noun}{'s' * (len(found) > 1)} {_listed(list(map(str, found)))}"
+
+
+def _index(index: Sequence[np.intp]) -> str:
+    if len(index) > 2:
+        return f" at {list(map(int, index))}"
+    return "".join(f"{words} {number}" for words, number in zip((" in row", ", column"), index))
+
+
+def _not_finite(names: Iterable[str], norms: np.ndarray) -> list[str]:
+    return [name for name, norm in zip(names, norms) if not np.isfinite(norm)]
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    values = widened(array)
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
 def _kinds(facts: Facts) -> str:
     return _listed([kind for kind, there in zip(("NaN", "+Inf", "-Inf"), facts) if there])
 
 
-def _listed(items: list[str]) -> str:
-    if len(items) > _MOST_LISTED:
-        items = [*items[:_MOST_LISTED], f"{len(items) - _MOST_LISTED} more"]
+def _be(items: Sequence[object], one: str = "is", many: str = "are") -> str:
+    return one if len(items) == 1 else many
+
+
+def _with(items: list[str]) -> str:
+    return f", with {_listed(items, len(items))}." if items else "."
+
+
+def _listed(items: list[str], most: int = _MOST_LISTED) -> str:
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,37 @@
+"""What a log shows of `--watch`: its findings, and the updates that it skipped."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._core import findings
+from . import names
+from .reading import Log
+
+_MOST_SHOWN = 3
+
+
+class Watched(NamedTuple):
+    is_on: bool
+    finding: str | None
+    skipped_updates: int
+    carried_on: bool
+    """Whether bad updates were skipped, and that never ended the run."""
+
+
+def read(log: Log) -> Watched:
+    tracks = [track for track in log.tracks if track.tag.startswith(names.WATCH)]
+    ends = [t.tally.abandoned_at for t in tracks if t.tally and t.tally.abandoned_at is not None]
+    current = [each for each in log.findings if each.time > max(ends, default=0)]
+    texts = list(dict.fromkeys(each.text for each in sorted(current)))
+    stops = [text for text in texts if text.startswith(findings.STOPPING)]
+    causes = [text for text in texts if text not in stops]
+    # A worker that only suffered from another's bad update points at that one's finding.
+    causes = [text for text in causes if findings.ELSEWHERE not in text] or causes
+    counts = (t.magnitudes[-1] for t in tracks if t.tag.endswith("/skipped_updates"))
+    return Watched(
+        is_on=bool(tracks or log.findings),
+        finding="\n\n".join(causes[:_MOST_SHOWN] + stops[-1:]) or None,
+        skipped_updates=int(sum(counts)),
+        carried_on=not stops and any(findings.SKIPPED in text for text in texts),
+    )

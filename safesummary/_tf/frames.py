@@ -1,0 +1,62 @@
+"""Finds the user's own line in a stack."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from typing import Any, Iterable, NamedTuple
+
+from tensorflow.python.util import tf_stack
+
+Stack = Any
+"""Frames as TensorFlow records them, outermost first, with AutoGraph's lines mapped back."""
+
+_FRAMEWORK = re.compile(
+    r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras)[/\\](python|core|src|plugins|contrib)[/\\]"
+    r"|-packages[/\\](keras|tensorflow\w*|wrapt)[/\\]|[/\\](tf_slim|tflearn)[/\\]"
+    r"|[/\\](contextlib|threading|weakref|runpy)\.py$|^<frozen |__autograph_generated_file"
+)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DEMO = os.path.join(_PACKAGE, "_cli", "demo")
+"""The one part of this package that plays the user."""
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+
+@functools.lru_cache(maxsize=None)
+def is_users(file: str) -> bool:
+    """Whether `file` belongs neither to TensorFlow and Keras nor to this package."""
+    ours = file.startswith(_PACKAGE) and not file.startswith(_DEMO)
+    return not ours and not _FRAMEWORK.search(file)
+
+
+def stack() -> Stack:
+    return tf_stack.extract_stack()
+
+
+def user_frame(frames: Iterable[Any] | None) -> Line | None:
+    """The user's innermost line in a `Stack`."""
+    lines = (Line(frame[0], frame[1]) for frame in reversed(list(frames or ())))
+    return next((line for line in lines if is_users(line.file)), None)
+
+
+def running_line() -> Line | None:
+    """`user_frame(stack())` for eager code, and quick enough to ask for at every op."""
+    frame: Any = sys._getframe()
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame and Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_locals() -> Iterable[dict[str, object]]:
+    """The local variables of the user's running functions, innermost first."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            yield dict(frame.f_locals)
+        frame = frame.f_back

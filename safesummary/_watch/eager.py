@@ -1,0 +1,68 @@
+"""Watches an update that runs eagerly. Python itself judges it, and leaves it out if need be."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .. import _live
+from .._core import options
+from .._tf import optimizers, tf, variables
+from .._tf.optimizers import Optimizer
+from . import check, diagnosis, histograms, tapes, watcher
+from .check import Reading, Update
+from .description import describe
+from .diagnosis import Diagnosis
+from .fit import Clock
+from .unapplied import unapplied
+
+_CHANGED = Diagnosis(
+    obstacle="They were finite when the tape gave them, so look at what is done to them after that."
+)
+
+
+class EagerUpdate:
+    gate = None
+
+    def __init__(self, update: Update, optimizer: Optimizer) -> None:
+        self._optimizer, self._watcher = optimizer, watcher.of(optimizer)
+        self._taped = taped = tapes.take(update.weights)
+        self._update = update._replace(loss=taped.loss, state=taped.state) if taped else update
+        self._about = about = describe(self._update, optimizer)
+        self._watcher.before_update(about, update.weights)
+        memory = self._watcher.eager_memory.get(about.replica, check.Memory())
+        self._judgement = check.judge(self._update, memory, options.current().bad_update)
+        self._watcher.eager_memory[about.replica] = self._judgement.memory
+
+    def apply(self, proceed: Callable[[], Any]) -> Any:
+        if not self._judgement.skip:
+            return proceed()
+        for handle, value in self._taped.earlier_state if self._taped else ():
+            variables.assign(handle, value)
+        return optimizers.iterations(self._optimizer)
+
+    def finish(self) -> None:
+        update, about, monitor, clock = self._update, self._about, self._watcher.monitor, Clock()
+        record = check.conclude(update, self._judgement)
+        reading = Reading.parse(record, len(update.weights))
+
+        def receive(sink: _live.Sink | None, _: object) -> None:
+            diagnose = unapplied.add_to(self._diagnose)
+            monitor.receive(sink, about, reading, clock.now(), diagnose)
+
+        def receive_histograms(sink: _live.Sink | None, _: object, found: Any) -> None:
+            monitor.receive_histograms(sink, about, reading, found)
+
+        _live.send([], receive)
+        period = about.leads and about.options.watch_histograms
+        if period and reading.number % period == 0:
+            histograms.send(tf.constant(record), update.gradients, True, receive_histograms)
+
+    def end(self) -> None:
+        if self._about.replica % self._about.local_replicas == self._about.local_replicas - 1:
+            self._watcher.stop_if_diverged()  # the last replica has now had its say
+
+    def _diagnose(self) -> Diagnosis:
+        taped = self._taped
+        if taped is None or taped.diagnose is None:
+            return diagnosis.ELSEWHERE if taped is None else _CHANGED
+        return taped.diagnose()._replace(earlier_call=taped.bad_call * (taped.calls > 1))

@@ -1,0 +1,162 @@
+"""The one table of why an op gives NaN or Inf. A reason is given only if the inputs show it."""
+
+from __future__ import annotations
+
+from typing import Callable, Optional, Sequence
+
+import numpy as np
+
+from .._tf import tf
+from .._tf.types import Tensor
+from .facts import Facts, widened
+
+OVERFLOWS = "overflows"
+DROPS_VALUES = ("Select", "Relu", "Maximum", "Minimum", "Max", "Min", "Gather", "MulNoNan", "DivNo")
+"""Ops that can take NaN or Inf and give a finite result."""
+PLAIN_NAMES = {
+    **dict.fromkeys(("Select", "SelectV2"), "tf.where"),
+    **dict.fromkeys(("While", "StatelessWhile", "Exit"), "a loop"),
+    **dict.fromkeys(("If", "StatelessIf", "Case", "Merge"), "a cond"),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), "a nested function"),
+    **dict.fromkeys(("PyFunc", "PyFuncStateless", "EagerPyFunc"), "a Python function"),
+}
+
+_Rule = Callable[..., Optional[str]]
+"""Takes the op's inputs as arrays."""
+
+
+def _if(found: np.ndarray | bool, reason: str) -> str | None:
+    return reason if np.any(found) else None
+
+
+def _outside(name: str, low: float, high: float = np.inf, pole: float | None = None) -> _Rule:
+    """For a function that is defined from `low` to `high`, and is infinite at `pole`."""
+    domain = f"outside {low:g} to {high:g}" if high < np.inf else f"below {low:g}"
+    number = "a negative number" if (low, high) == (0, np.inf) else f"a number {domain}"
+
+    def rule(x: np.ndarray) -> str | None:
+        beyond = x[(x < low) | (x > high)]
+        if beyond.size:
+            example = f", such as {beyond.flat[0]:.9g}," if high < np.inf else ""
+            return f"the {name} of {number}{example} is NaN"
+        at = x[abs(x) == abs(pole)] if pole is not None else x[:0]
+        return f"{name}({at.flat[0] + 0:g}) is infinite" if at.size else None
+
+    return rule
+
+
+def _division(x: np.ndarray, y: np.ndarray) -> str | None:
+    return _if((x == 0) & (y == 0), "it divided 0 by 0") or _if(y == 0, "it divided by 0")
+
+
+def _power(x: np.ndarray, y: np.ndarray) -> str | None:
+    fraction = _if((x < 0) & (y % 1 != 0), "a negative number to a fractional power is NaN")
+    return fraction or _if((x == 0) & (y < 0), "0 to a negative power is infinite")
+
+
+def _empty(what: str) -> _Rule:
+    return lambda x, *_: _if(not x.size, f"its input was empty, and the {what}")
+
+
+def _label_range(logits: np.ndarray, labels: np.ndarray) -> str | None:
+    classes = logits.shape[-1]
+    wrong = np.flatnonzero((labels < 0) | (labels >= classes))
+    if not wrong.size:
+        return None
+    return (
+        f"the label {labels[wrong[0]]} at index {wrong[0]} is out of range: "
+        f"there are {classes} classes, from 0 to {classes - 1}"
+    )
+
+
+def _all_masked(logits: np.ndarray, *_: np.ndarray) -> str | None:
+    return _if((logits == -np.inf).all(-1), "a whole row of its input was -Inf")
+
+
+def _sparse_ctc(
+    logits: np.ndarray, indices: np.ndarray, labels: np.ndarray, steps: np.ndarray
+) -> str | None:
+    return ctc([labels[indices[:, 0] == row] for row in range(len(steps))], steps)
+
+
+def ctc(labels: Sequence[np.ndarray], steps: np.ndarray) -> str | None:
+    """CTC needs a time step for each symbol of a label, and a blank between two equal ones."""
+    for row, label in enumerate(labels):
+        needed = len(label) + int((label[1:] == label[:-1]).sum())
+        if needed > steps[row]:
+            return (
+                f"the label in row {row} does not fit: its {len(label)} symbols need {needed} "
+                f"time steps, and there are {steps[row]}"
+            )
+    return None
+
+
+_FORWARD: dict[str, _Rule] = {
+    "Log": _outside("log", 0, pole=0),
+    "Log1p": _outside("log1p", -1, pole=-1),
+    "Sqrt": _outside("sqrt", 0),
+    "Rsqrt": _outside("rsqrt", 0, pole=0),
+    "Acos": _outside("acos", -1, 1),
+    "Asin": _outside("asin", -1, 1),
+    "Acosh": _outside("acosh", 1),
+    "Atanh": _outside("atanh", -1, 1, pole=1),
+    "Lgamma": lambda x: _if((x <= 0) & (x % 1 == 0), "lgamma is infinite at 0, -1, -2 and so on"),
+    **dict.fromkeys(("RealDiv", "Div", "FloorDiv", "FloorMod"), _division),
+    **dict.fromkeys(("Reciprocal", "Inv"), lambda x: _if(x == 0, "it divided by 0")),
+    "Pow": _power,
+    "Mul": lambda x, y: _if((x == 0) & np.isinf(y) | np.isinf(x) & (y == 0), "0 times Inf is NaN"),
+    "Mean": _empty("mean of no values is NaN"),
+    "Max": _empty("maximum of no values is -Inf"),
+    "Min": _empty("minimum of no values is +Inf"),
+    "Cholesky": lambda x: _if(np.linalg.eigvalsh(x) <= 0, "the matrix is not positive definite"),
+    "SparseSoftmaxCrossEntropyWithLogits": _label_range,
+    **dict.fromkeys(("Softmax", "LogSoftmax", "SoftmaxCrossEntropyWithLogits"), _all_masked),
+    **dict.fromkeys(("CTCLoss", "CTCLossV2"), _sparse_ctc),
+}
+
+_BACKWARD: dict[str, tuple[int, tuple[float, ...], str]] = {
+    **{kind: (0, (0,), f"{kind.lower()} at 0") for kind in ("Sqrt", "Rsqrt", "Log")},
+    **{kind: (0, (-1, 1), f"{kind.lower()} at -1 and 1") for kind in ("Acos", "Asin", "Atanh")},
+    **dict.fromkeys(("RealDiv", "Div", "Reciprocal"), (-1, (0,), "a division by 0")),
+    "Acosh": (0, (1,), "acosh at 1"),
+    "Pow": (0, (0,), "a power below 1, at a base of 0,"),
+}
+"""Which input has a singular point, where that is, and what to call it."""
+
+_NEVER_SINGULAR = (
+    *("Add", "Sub", "Mul", "Square", "Exp", "Cast", "Sum", "Mean", "Prod", "L2Loss", "Cumprod"),
+    *("MatMul", "BatchMatMul", "Einsum", "BiasAdd", "Conv", "DepthwiseConv", "Sinh", "Cosh"),
+)
+_ELSE_OVERFLOW = ("Pow", "RealDiv", "Div", "Reciprocal")
+
+
+def forward(kind: str, inputs: Sequence[Tensor], result: Tensor) -> str | None:
+    plain = [
+        each for each in inputs if isinstance(each, tf.Tensor) and each.dtype.is_numpy_compatible
+    ]
+    if len(plain) < len(inputs):
+        return None
+    arrays = list(map(widened, inputs))
+    with np.errstate(all="ignore"):
+        reason = _FORWARD[kind](*arrays) if kind in _FORWARD else None
+    can_overflow = kind.startswith(_NEVER_SINGULAR) or kind in _ELSE_OVERFLOW
+    if reason is None and can_overflow and all(np.isfinite(each).all() for each in arrays):
+        return _overflow("the result", result.dtype)
+    return reason
+
+
+def backward(kind: str, inputs: Sequence[Facts], result: Facts) -> str | None:
+    """For the gradient of a `kind` of op, which had these `inputs`."""
+    if kind in _BACKWARD and inputs:
+        index, points, name = _BACKWARD[kind]
+        facts = inputs[index]
+        if any(facts.zero if point == 0 else point in (facts.range or ()) for point in points):
+            return f"the gradient of {name} is infinite"
+    if kind in ("SelfAdjointEigV2", "Svd"):
+        return "this gradient divides by the differences between its eigenvalues or singular values"
+    is_plain = kind.startswith(_NEVER_SINGULAR) and not any(each.bad for each in inputs)
+    return _overflow("its gradient", result.dtype) if is_plain else None
+
+
+def _overflow(subject: str, dtype: tf.DType) -> str:
+    return f"{subject} {OVERFLOWS} {dtype.name}, which ends at {float(dtype.max):.5g}"
