@@ -108,3 +108,19 @@ def test_a_keras_layer_logs_from_a_compiled_fit_and_the_model_still_exports(stri
     getattr(model, "export", model.save)(str(tmp_path / "model"))
     loaded = tf.saved_model.load(str(tmp_path / "model"))
     assert getattr(loaded, "serve", loaded)(x).shape == (8, 1)
+
+
+def test_one_compiled_function_can_call_another_under_two_writers(log, stock_log):
+    writers = [safesummary.create_file_writer(each.path) for each in (log, stock_log)]
+    inner = tf.function(lambda step: safesummary.scalar("s", 1.0, step))
+
+    @tf.function(jit_compile=True)
+    def outer():
+        inner(0)
+        with writers[1].as_default():
+            inner(1)
+
+    with writers[0].as_default():
+        outer()
+    writers[1].flush()
+    assert (log.steps("s"), stock_log.steps("s")) == ([0], [1])

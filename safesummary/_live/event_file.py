@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from .. import _tf
-from .._core import ledger, options, tags
+from .._core import ledger, options, paths, tags
 from .._core.guard import Fault, explain, report
 from .._tf import records, tf, v1
 from .sink import Backlog, Sink, count_own, events_of, everyone
@@ -22,7 +22,7 @@ class EventFile(Sink):
     """Only whole flushes reach the file, so a fault costs nothing that the backlog can hold."""
 
     def __init__(self, logdir: str, suffix: str, max_queue: int, seconds: float) -> None:
-        self._local = "://" not in logdir
+        self._local = paths.is_local(logdir)
         self._suffix, self._user_line = suffix, _tf.user_line()
         self._strict = options.current().strict
         self._written = self._files = 0

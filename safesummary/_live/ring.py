@@ -34,15 +34,6 @@ CALL_ROWS = (ROWS - RESERVED_ROWS) // 2
 _INDICES = 256
 
 
-class RingInputs(NamedTuple):
-    """What a call of a compiled function is given."""
-
-    counters: Tensor
-    """A variable: the rows ever written, the rows not yet fetched, and the records ever dropped."""
-    rows: Tensor
-    call_index: Tensor
-
-
 class FrameFormat:
     """One kind of frame: its `number`, the index of its call, and then the layout's arrays."""
 
@@ -69,7 +60,7 @@ class CompiledCall(NamedTuple):
     formats: object
     """Keeps the formats of its frames alive until they are fetched."""
     running: Callable[[], object]
-    """A weak reference to an input of the call, which TensorFlow lets go of when it returns."""
+    """A weak reference to its index, which TensorFlow lets go of when it returns."""
 
 
 _format_numbers = itertools.count()
@@ -80,8 +71,9 @@ _rings: dict[tuple[str, int], Ring] = {}
 class Ring:
     def __init__(self, device: str, replica: int) -> None:
         self.replica = replica
-        self._counters = summaries.private_variable(np.zeros(3, np.int64), device)
-        self._rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
+        self.counters = summaries.private_variable(np.zeros(3, np.int64), device)
+        """The rows ever written, the rows not yet fetched, and the records ever dropped."""
+        self.rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
         self._indices: dict[int, Tensor] = {}
         self._free: collections.deque[int] = collections.deque()
         self._blocks = itertools.count()
@@ -99,19 +91,20 @@ class Ring:
 
     def begin_call(
         self, order: int, time: float | None, sink: Sink | None, most_rows: int, formats: object
-    ) -> RingInputs:
+    ) -> Tensor:
+        """Gives the call its index."""
         while True:
             try:
                 index = self._free.popleft()
                 break
             except IndexError:
                 self._add_indices()
-        with tf.device(None), tf.device(self._counters.device):
-            handle = summaries.gen_array_ops.identity(self._counters.handle)
-        call = CompiledCall(order, time, sink, most_rows, formats, weakref.ref(handle))
+        with tf.device(None), tf.device(self.counters.device):
+            own_copy = summaries.gen_array_ops.identity(self._indices[index])
+        call = CompiledCall(order, time, sink, most_rows, formats, weakref.ref(own_copy))
         self._calls[index] = call
         self._promised_rows += most_rows
-        return RingInputs(handle, self._rows.handle, self._indices[index])
+        return own_copy
 
     def is_running(self) -> bool:
         return any(call.running() is not None for call in list(self._calls.values()))
@@ -119,7 +112,7 @@ class Ring:
     def position(self) -> int:
         """The row at which the next frame will start. This waits for the device."""
         with _tf.eagerly():
-            return int(self._counters.numpy()[0])
+            return int(self.counters.numpy()[0])
 
     def put_after(self, position: int, order: int) -> None:
         """Makes the frames from `position` on come after the job with this number."""
@@ -140,12 +133,12 @@ class Ring:
         return frames
 
     def _fetch(self) -> None:
-        with _tf.eagerly(), tf.device(None), tf.device(self._rows.device):
-            first, (end, _, dropped) = self._fetched, self._counters.numpy().tolist()
+        with _tf.eagerly(), tf.device(None), tf.device(self.rows.device):
+            first, (end, _, dropped) = self._fetched, self.counters.numpy().tolist()
             if end > first:
                 # Unlike a read and a gather, this holds no reference that would force a copy.
-                rows = self._rows.sparse_read(np.arange(first, end) % ROWS).numpy()
-                self._counters.assign_sub([0, end - first, 0], read_value=False)
+                rows = self.rows.sparse_read(np.arange(first, end) % ROWS).numpy()
+                self.counters.assign_sub([0, end - first, 0], read_value=False)
                 self._fetched = end
                 self._split(rows, first)
         self._pass(end)
@@ -174,7 +167,7 @@ class Ring:
     def _add_indices(self) -> None:
         first = _INDICES * next(self._blocks)
         numbers = range(first, first + _INDICES)
-        with tf.init_scope(), tf.device(None), tf.device(self._rows.device):
+        with tf.init_scope(), tf.device(None), tf.device(self.rows.device):
             self._indices.update(zip(numbers, tf.unstack(np.array(numbers, np.int64))))
         self._free.extend(numbers)
 

@@ -35,12 +35,8 @@ class WriterFile(EventFile):
     def handle(self) -> Tensor:
         """The resource to write to, for one eager op or one call of a `tf.function`."""
         if not tf.executing_eagerly() and traced.works():
-            key, inputs = (
-                (self, traced.replica_chain()),
-                [calls.Input(tf.TensorSpec([], tf.resource))],
-            )
-            (handle,) = calls.call_time_inputs(key, lambda: [self.handle()], inputs)
-            return traced.keep_in_order(handle)
+            key, spec = (self, traced.replica_chain()), tf.TensorSpec([], tf.resource)
+            return traced.keep_in_order(calls.call_time_input(key, self.handle, spec))
         with tf.init_scope():
             if self._relay is None:
                 self._relay = Relay()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import threading
-from typing import Any, Callable, Hashable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, Iterator, Sequence
 
 from tensorflow.compat import v2 as tf
 from tensorflow.python.eager import tape
@@ -17,13 +16,6 @@ from .context import is_gradient, state_of
 from .types import DType, Graph, Op, Tensor
 
 
-class Input(NamedTuple):
-    """A tensor like `spec`, or the handle of a variable that holds one."""
-
-    spec: tf.TensorSpec
-    is_variable: bool = False
-
-
 class _Hooks:
     """What we have added to a graph. Its class is swapped for one that runs these."""
 
@@ -32,9 +24,7 @@ class _Hooks:
         self.at_end: list[Callable[[], None]] = []
         self.actions: list[Callable[[], None]] = []
         """Those of `on_every_call`."""
-        self.inputs: dict[Hashable, list[Tensor]] = {}
-        self.supplied: dict[Hashable, threading.local] = {}
-        """By key, what `supply` has given this thread's call and TensorFlow has not yet taken."""
+        self.inputs: dict[Hashable, Tensor] = {}
 
 
 def enclosing_graphs() -> Iterator[Graph]:
@@ -59,50 +49,39 @@ def inside(graph: Graph) -> Iterator[None]:
         yield
 
 
-def call_time_inputs(
-    key: Hashable, supply: Callable[[], list[Tensor]], inputs: Sequence[Input]
-) -> list[Tensor]:
-    """Further inputs of the function being traced. The same `key` gives the same ones again.
+def call_time_input(
+    key: Hashable, supply: Callable[[], Tensor], spec: tf.TensorSpec, is_variable: bool = False
+) -> Tensor:
+    """A further input of the function being traced: a tensor like `spec`, or a variable's handle.
 
-    Each call gets them from `supply()`, also a call that is itself being traced.
+    Each call gets it from `supply()`, also a call that is itself being traced. The same `key` gives
+    the same input again.
     """
     *_, graph = enclosing_graphs()
     made = state_of(graph, _Hooks).inputs
     if key in made:
         return made[key]
-    supplied = state_of(graph, _Hooks).supplied.setdefault(key, threading.local())
-
-    def closure(index: int) -> Callable[[], list[Tensor]]:
-        def take() -> list[Tensor]:  # TensorFlow asks for a call's inputs one by one, in order
-            if not index:
-                supplied.rest = supply()
-            return [supplied.rest.pop(0)]
-
-        return take
-
     with inside(graph):
         if is_gradient(graph):  # which a tape calls without such inputs
             with tf.init_scope():
                 fixed = supply()
-            placeholders = list(map(graph.capture, fixed))
+            placeholder = graph.capture(fixed)
         else:
-            specs = [tf.TensorSpec([], tf.resource) if x.is_variable else x.spec for x in inputs]
-            placeholders = [_defer(graph, (key, n), closure(n), x) for n, x in enumerate(specs)]
-    for placeholder, (spec, is_variable) in zip(placeholders, inputs):
-        if is_variable:  # the gradient of a loop asks what each variable holds
-            held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
-            held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
-            resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
-    made[key] = placeholders
-    return placeholders
+            own = tf.TensorSpec([], tf.resource) if is_variable else spec
+            placeholder = _defer(graph, key, lambda: [supply()], own)
+    if is_variable:  # the gradient of a loop asks what each variable holds
+        held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
+        held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
+        resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
+    made[key] = placeholder
+    return placeholder
 
 
 def at_call_time(key: Hashable, supply: Callable[[], Tensor], dtype: DType) -> Tensor:
     """The scalar that `supply()` gives before each call of the outermost function."""
     if tf.executing_eagerly():
         return supply()
-    inputs = [Input(tf.TensorSpec([], dtype))]
-    return call_time_inputs(key, lambda: [at_call_time(key, supply, dtype)], inputs)[0]
+    return call_time_input(key, lambda: at_call_time(key, supply, dtype), tf.TensorSpec([], dtype))
 
 
 def before_each_call(graph: Graph, hook: Callable[[], None]) -> None:

@@ -9,7 +9,8 @@ batch becomes a few reductions and one carrier, which `ordering` puts in its pla
 `function` does what must be done before each call, and `probe` proves once that all this works.
 """
 
-from .batch import add, keep_in_order, replica_chain
+from .batch import add
+from .ordering import keep_in_order, replica_chain
 from .probe import works
 
 __all__ = ["add", "keep_in_order", "replica_chain", "works"]

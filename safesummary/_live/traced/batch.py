@@ -7,17 +7,16 @@ import operator
 from typing import Hashable, NamedTuple
 
 from ... import _tf
-from ..._core.guard import Fault, guard, report
+from ..._core.guard import Fault, report
 from ..._measure.packing import Field, Packing, ToBin, is_worth_a_branch
-from ..._tf import calls, control_flow, op_order, tf
+from ..._tf import control_flow, tf
 from ..._tf.types import Bool, Graph, Op, Tensor
 from .. import destination
 from ..layout import Destination, Entry, Layout
 from ..pending import Pending, Template
-from ..ring import RingInputs
 from ..sink import Sink
-from . import callback, compiled, function
-from .ordering import Chain
+from . import callback, compiled, function, ordering
+from .compiled import RingInputs
 
 
 class _Traced(NamedTuple):
@@ -36,30 +35,23 @@ class _Batches(dict):
 
 class Batch:
     def __init__(self, graph: Graph, replica: int) -> None:
-        self.chain = Chain()
-        self._graph, self._replica = graph, replica
-        self._summaries: list[tuple[int, _Traced]] = []
-        self._sink_number: Tensor = None
-        self._ring: RingInputs | None = None
-        self._function: function.LoggingFunction
-        self._in_loop = False
+        self._graph, self._replica, self._in_loop = graph, replica, control_flow.in_loop()
+        self._function = function.current()
+        # Inputs cannot be added once the trace has ended.
+        self._ring = RingInputs(*map(graph.capture, compiled.inputs())) if _tf.in_xla() else None
+        self._sink_number = None if self._ring else callback.sink_number()
 
     @staticmethod
-    def of(graph: Graph) -> Batch:
-        batches, replica = _tf.state_of(graph, _Batches), replica_chain()
+    def current() -> Batch:
+        """That of the graph and the replica that are being traced."""
+        graph, replica = tf.compat.v1.get_default_graph(), ordering.replica_chain()
+        batches = _tf.state_of(graph, _Batches)
         if replica not in batches:
             batches[replica] = Batch(graph, replica)
-        calls.when_traced(graph, batches[replica].build)
         return batches[replica]
 
     def add(self, pending: Pending, sink: Sink | None = None) -> None:
         graph = self._graph
-        if not self._summaries:  # inputs cannot be added once the trace has ended
-            self._function, self._in_loop = function.current(), control_flow.in_loop()
-            if _tf.in_xla():
-                self._ring = _ring_inputs(compiled.Caller())
-            else:
-                self._sink_number = _sink_number()
 
         def capture(field: Field) -> Field:
             if isinstance(field, ToBin):
@@ -71,24 +63,15 @@ class Batch:
         target = Destination(sink, follows_call=False) if sink else destination.current()
         record_if = None if recorded is True else pending.record_if
         traced = _Traced(template, list(map(capture, fields)), recorded, record_if, target)
-        self._summaries.append((op_order.position(), traced))
+        # XLA leaves out the ops that raise.
+        ordering.Chain.of(graph).add(traced, self.build, before_checks=not self._ring)
         self._function.is_prompt |= pending.series.options.is_prompt
         self._function.destinations.add(target)
         self._function.unbuilt.setdefault(id(self), []).append(pending.series.tag)
 
-    def build(self) -> None:
-        """Runs when the graph's trace has ended."""
-        summaries, self._summaries = self._summaries, []
-        if summaries:
-            del self._function.unbuilt[id(self)]
-        elif not self.chain.inputs:
-            return
-        # XLA leaves checks out, and another replica's may stand before a collective.
-        before_checks = not self._ring and len(_tf.state_of(self._graph, _Batches)) == 1
-        with guard("tf.function"), _tf.unobserved(), calls.apart(self._graph):
-            self.chain.extend(self._graph, summaries, self._carry, before_checks)
-
-    def _carry(self, summaries: list[_Traced]) -> Op:
+    def build(self, summaries: list[_Traced]) -> Op:
+        """Builds the reductions and the carrier of summaries that nothing stands between."""
+        self._function.unbuilt.pop(id(self), None)
         groups: dict[Hashable, list[_Traced]] = collections.defaultdict(list)
         for summary in summaries:
             groups[summary.record_if].append(summary)
@@ -133,55 +116,7 @@ def add(pending: Pending, sink: Sink | None = None) -> None:
         raise Fault(
             "xla", "XLA lets the condition of a loop have no effect: log in the loop's body"
         )
-    Batch.of(tf.compat.v1.get_default_graph()).add(pending, sink)
-
-
-def replica_chain() -> int:
-    """Each replica's summaries are chained on their own, or a collective could deadlock.
-
-    The replicas inside one XLA program share a ring, and so a chain.
-    """
-    return 0 if _tf.in_xla() else _tf.replica_id()
-
-
-def keep_in_order(tensor: Tensor) -> Tensor:
-    """Makes the ops that take `tensor` run in their place among the graph's summaries."""
-    for graph in reversed(list(calls.enclosing_graphs())):
-        with calls.inside(graph):
-            tensor = graph.capture(tensor)
-        Batch.of(graph).chain.inputs[id(tensor)] = tensor
-    return tensor
-
-
-def _sink_number() -> Tensor:
-    """An input of the function being traced: the number of the sink that each call writes to."""
-
-    def supply() -> list[Tensor]:
-        if tf.executing_eagerly():
-            return [callback.number_of_default_sink()]
-        around, (*_, graph) = destination.current(), calls.enclosing_graphs()  # of the caller
-        if around.follows_call or not around.sink:
-            return [_sink_number()]
-        with calls.inside(graph):
-            number = tf.constant(around.sink.number, tf.int32)
-        return [keep_in_order(number)]
-
-    inputs = [calls.Input(tf.TensorSpec([], tf.int32))]
-    return keep_in_order(*calls.call_time_inputs(("sink", replica_chain()), supply, inputs))
-
-
-def _ring_inputs(caller: compiled.Caller) -> RingInputs:
-    """Inputs of the function being traced. Each call gets those of the device that it runs on."""
-    own, (*_, graph) = function.current(), calls.enclosing_graphs()
-    is_reused = own.is_for_dataset or _tf.is_gradient(graph)
-
-    def supply() -> list[Tensor]:
-        if tf.executing_eagerly():
-            return list(compiled.begin_call(own, caller, is_reused))
-        return list(_ring_inputs(caller.seen_from_outside()))
-
-    counters, *rest = calls.call_time_inputs(("ring", caller), supply, compiled.INPUTS)
-    return RingInputs(keep_in_order(counters), *map(tf.compat.v1.get_default_graph().capture, rest))
+    Batch.current().add(pending, sink)
 
 
 def _pack(

@@ -15,6 +15,7 @@ from ..._tf.context import keep_thread_state
 from ..._tf.types import Op, Tensor
 from .. import destination, flushing, sink, writer_thread
 from ..layout import Layout
+from . import ordering
 
 _RECORD_BYTES = 256
 
@@ -45,10 +46,22 @@ class Callback:
         return True
 
 
-def number_of_default_sink() -> Tensor:
-    """What stands for the default writer of an eager call. No sink has the number 0."""
-    default = destination.default_sink()
-    return _tf.constant(default.number if default else 0, tf.int32)
+def sink_number() -> Tensor:
+    """An input of the function being traced: the number of the sink that each call writes to."""
+
+    def supply() -> Tensor:
+        if tf.executing_eagerly():
+            default = destination.default_sink()
+            return _tf.constant(default.number if default else 0, tf.int32)  # no sink has 0
+        around, (*_, graph) = destination.current(), calls.enclosing_graphs()  # of the caller
+        if around.follows_call or not around.sink:
+            return sink_number()
+        with calls.inside(graph):
+            number = tf.constant(around.sink.number, tf.int32)
+        return ordering.keep_in_order(number)
+
+    key, spec = ("sink", ordering.replica_chain()), tf.TensorSpec([], tf.int32)
+    return ordering.keep_in_order(calls.call_time_input(key, supply, spec))
 
 
 def _size(array: np.ndarray | bytes) -> int:

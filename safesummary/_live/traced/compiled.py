@@ -12,15 +12,17 @@ from ..._tf import calls, devices, summaries, tf
 from ..._tf.types import Bool, Op, Tensor
 from .. import destination, ring, writer_thread
 from ..layout import Layout
-from ..ring import ROWS, WIDTH, FrameFormat, RingInputs
+from ..ring import ROWS, WIDTH, FrameFormat, Ring
 from ..sink import Sink
-from .function import LoggingFunction
+from . import function, ordering
 
-INPUTS = [
-    calls.Input(tf.TensorSpec([3], tf.int64), is_variable=True),
-    calls.Input(tf.TensorSpec([ROWS, WIDTH], tf.int64), is_variable=True),
-    calls.Input(tf.TensorSpec([], tf.int64)),
-]
+
+class RingInputs(NamedTuple):
+    """The hidden inputs of a compiled function: the ring's two variables, and the call's index."""
+
+    counters: Tensor
+    rows: Tensor
+    call_index: Tensor
 
 
 class Caller(NamedTuple):
@@ -41,16 +43,50 @@ class Caller(NamedTuple):
         device = devices.merge(devices.scope_device(), self.device)
         return Caller(device, self.replica or _tf.replica_id(), sink)
 
+    def ring(self) -> Ring:
+        """That of the device on which an eager call will run."""
+        device = devices.xla_device(devices.merge(devices.scope_device(), self.device))
+        return ring.on(device, self.replica or _tf.replica_id())
 
-def begin_call(function: LoggingFunction, caller: Caller, is_reused: bool) -> RingInputs:
-    """The inputs for one eager call of `function`, or for all of them if they are reused.
+
+def inputs() -> RingInputs:
+    """Those of the function being traced."""
+    counters, rows = (_variable(name, Caller()) for name in ("counters", "rows"))
+    return RingInputs(counters, rows, _call_index(Caller()))
+
+
+def _variable(name: str, caller: Caller) -> Tensor:
+    def supply() -> Tensor:
+        if tf.executing_eagerly():
+            return getattr(caller.ring(), name).handle
+        # XLA refuses to be given one variable twice, so all writers share this input.
+        return _variable(name, caller.seen_from_outside()._replace(sink=None))
+
+    spec = tf.TensorSpec([3] if name == "counters" else [ROWS, WIDTH], tf.int64)
+    return calls.call_time_input((name, caller), supply, spec, is_variable=True)
+
+
+def _call_index(caller: Caller) -> Tensor:
+    own, (*_, graph) = function.current(), calls.enclosing_graphs()
+    is_reused = own.is_for_dataset or _tf.is_gradient(graph)
+
+    def supply() -> Tensor:
+        if tf.executing_eagerly():
+            return _begin_call(own, caller, is_reused)
+        return _call_index(caller.seen_from_outside())
+
+    index = calls.call_time_input(("call", caller), supply, tf.TensorSpec([], tf.int64))
+    return ordering.keep_in_order(index)
+
+
+def _begin_call(called: function.LoggingFunction, caller: Caller, is_reused: bool) -> Tensor:
+    """The index for one eager call, or for all of them if it is reused.
 
     Only a thread or a disk that is behind makes this wait.
     """
-    device = devices.xla_device(devices.merge(devices.scope_device(), caller.device))
-    own = ring.on(device, caller.replica or _tf.replica_id())
-    sink, rows = caller.sink or destination.default_sink(), 0 if is_reused else function.most_rows
-    sinks = set(filter(None, (each.resolve(sink) for each in function.destinations)))
+    own = caller.ring()
+    sink, rows = caller.sink or destination.default_sink(), 0 if is_reused else called.most_rows
+    sinks = set(filter(None, (each.resolve(sink) for each in called.destinations)))
     for each in sinks:
         writer_thread.queue_foreign_events(each)
     prompt = [each for each in sinks if each.stores_at_once() and not each.is_stock]
@@ -60,11 +96,11 @@ def begin_call(function: LoggingFunction, caller: Caller, is_reused: bool) -> Ri
         if each in prompt or each.is_behind():
             each.disk.wait()
     called_at = None if is_reused else time.time()
-    inputs = own.begin_call(writer_thread.next_in_order(), called_at, sink, rows, function)
-    if is_reused and function.is_for_dataset:  # a dataset keeps no Python object of its inputs
-        function.carriers.add(inputs.counters.ref())
+    index = own.begin_call(writer_thread.next_in_order(), called_at, sink, rows, called)
+    if is_reused and called.is_for_dataset:  # a dataset keeps no Python object of its inputs
+        called.carriers.add(index.ref())
     writer_thread.thread.start()
-    return inputs
+    return index
 
 
 def frame_format(layout: Layout, tensors: Sequence[Tensor]) -> FrameFormat:

@@ -49,7 +49,7 @@ def _arrivals() -> list[int]:
         message = Message(
             lambda _, found: arrived.append(int(found[0])), tf.constant(number, tf.int64)
         )
-        batch.Batch.of(tf.compat.v1.get_default_graph()).add(Pending(series, message))
+        batch.Batch.current().add(Pending(series, message))
 
     def outer() -> None:
         send(1)
