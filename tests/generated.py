@@ -13,6 +13,8 @@ DTYPES = [np.float32] * 4 + [np.float16, np.float64, np.int32, np.int64, np.uint
 DTYPES += [] if IS_V1 else [tf.bfloat16.as_numpy_dtype]
 WIDTHS = [0, 1, 3, 40, 700, 700, 1 << 13, 9001, 70_000]
 BLOCKS = ["if", "loop", "function", "writer", "record_if", "record_if callable"]
+STEPS = ["update", "selection"]
+"""An optimizer's update, and summaries of a selection whose size depends on the data."""
 OUTSIDE_XLA = ["dataset loop", "loop condition"]
 BATCHES = (4, 4, 3, 4)
 
@@ -80,18 +82,39 @@ def generate(seed, blocks=BLOCKS, kinds=("histogram", "histogram", "scalar")):
     return statements, calls
 
 
+def select(tensor):
+    values = tf.reshape(tensor, [-1])
+    return tf.boolean_mask(values, ~(tf.cast(values, tf.float32) > 1))
+
+
+class Learner:
+    """A table of which each update trains some rows. Its sums are exact, under XLA too."""
+
+    def __init__(self):
+        self.table, self.optimizer = tf.Variable(tf.ones([4, 2])), tf.keras.optimizers.SGD(0.125)
+        self.optimizer.build([self.table])
+
+    def update(self, step, selects):
+        rows = (tf.range(3, dtype=tf.int64) + step) % 4
+        with tf.GradientTape() as tape:
+            looked_up = tf.gather(self.table, tf.boolean_mask(rows, rows > 0) if selects else rows)
+            loss = tf.reduce_sum(tf.abs(looked_up - 0.25))
+        self.optimizer.apply_gradients([(tape.gradient(loss, self.table), self.table)])
+
+
 def for_each(dataset, action):
     for element in dataset:
         action(element)
 
 
-def execute(statements, log, writers, step, flags, tensors, traced):
+def execute(statements, log, writers, step, flags, tensors, traced, update):
     """Runs the statements, with `log(summary, tensor, step)` for each summary."""
 
-    def run(body, step):
+    def run(body, step, selects=False):
         for each in body:
             if isinstance(each, Summary):
-                log(each, tensors[each.tag], step)
+                tensor = tensors[each.tag]
+                log(each, select(tensor) if selects and each.kind == "histogram" else tensor, step)
             else:
                 run_block(each, step)
         return step
@@ -102,6 +125,10 @@ def execute(statements, log, writers, step, flags, tensors, traced):
             return tf.cond(flag, lambda: run(block.body, step), lambda: step)
         if block.kind == "loop":
             return tf.while_loop(lambda i: i < step + 2, lambda i: [run(block.body, i) + 1], [step])
+        if block.kind == "update":
+            update(step, block.choice)
+        if block.kind == "selection":
+            return run(block.body, step, selects=True)
         if block.kind == "loop condition":
             return tf.while_loop(lambda i: run(block.body, i) < step + 1, lambda i: [i + 1], [step])
         if block.kind == "dataset loop":

@@ -1,6 +1,7 @@
 """Whole random programs against stock. `PROGRAMS=20` runs twenty times as many."""
 
 import concurrent.futures
+import contextlib
 import functools
 import re
 
@@ -8,7 +9,7 @@ import generated
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import Log, finite_part, kinds_in, parse, v1
+from support import TF2_MODES, Log, finite_part, kinds_in, parse, v1
 from tensorflow.python.ops import summary_ops_v2
 
 import safesummary
@@ -41,13 +42,16 @@ def write_by_the_manual(streaks, summary, tensor, step):
 
 
 def run(mode, program, api, log, directory):
-    """For each of two writers, its records in the order of the file."""
+    """For each of two writers, its records in the order of the file; and the trained weights."""
+    learner = generated.Learner()
     statements, calls = program
     logs = [Log(directory / name) for name in ("train", "validation")]
     writers = [api.create_file_writer(each.path) for each in logs]
 
     def body(step, flags, tensors):
-        generated.execute(statements, log, writers, step, flags, tensors, mode != "eager")
+        generated.execute(
+            statements, log, writers, step, flags, tensors, mode != "eager", learner.update
+        )
 
     if mode == "unknown shape":
         specs = {tag: tf.TensorSpec(None, x.dtype) for tag, x in calls[0].arrays.items()}
@@ -61,10 +65,10 @@ def run(mode, program, api, log, directory):
             body(*tf.nest.map_structure(tf.constant, arguments))
     for writer in writers:
         writer.flush()
-    found = [each.values() for each in logs]
+    found = [[x for x in each.values() if "watch/" not in x[1].tag] for each in logs]
     for _, value in found[0] + found[1]:  # control flow in a graph has name scopes
         value.tag = re.sub(r"(cond|while)(_\d+)?/", "", value.tag)
-    return found
+    return found, learner.table.numpy().tolist()
 
 
 @pytest.mark.tf2
@@ -89,12 +93,28 @@ def test_two_programs_that_run_at_once_each_write_their_own_records(_, seed, tmp
         list(pool.map(compare_with_stock, modes, [seed, seed + 500], [tmp_path / x for x in "ab"]))
 
 
-def compare_with_stock(mode, seed, directory):
-    blocks = generated.BLOCKS + ([] if mode == "xla" else generated.OUTSIDE_XLA)
+@pytest.mark.tf2
+@pytest.mark.parametrize("mode, seed", [x for each in TF2_MODES for x in generated.seeds(each, 2)])
+def test_so_does_one_that_trains_under_watch_with_shapes_that_depend_on_the_data(
+    mode, seed, tmp_path, said
+):
+    watching = functools.partial(safesummary.install, watch=True)
+    compare_with_stock(mode, seed + 500, tmp_path, 3 * generated.STEPS, watching)
+    assert not [line for line in said() if "watch" in line]
+
+
+def compare_with_stock(mode, seed, directory, more_blocks=(), setting=contextlib.nullcontext):
+    blocks = [*generated.BLOCKS, *more_blocks] + ([] if mode == "xla" else generated.OUTSIDE_XLA)
     program = generated.generate(seed, blocks)
-    ours = run(mode, program, safesummary, lambda *x: write(safesummary, *x), directory / "ours")
+    if more_blocks:
+        program[0].append(generated.Block("update", seed % 2, []))
+    with setting():
+        ours, weights = run(
+            mode, program, safesummary, lambda *x: write(safesummary, *x), directory / "ours"
+        )
     by_the_manual = functools.partial(write_by_the_manual, {})
-    stock = run("eager", program, tf.summary, by_the_manual, directory / "stock")
+    stock, stock_weights = run("eager", program, tf.summary, by_the_manual, directory / "stock")
+    assert weights == stock_weights
     for found, expected in zip(ours, stock):
         assert [(s, v.tag) for s, v in found] == [(s, v.tag) for s, v in expected]
         assert found == expected

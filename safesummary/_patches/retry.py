@@ -70,7 +70,7 @@ def _cost_of_retrying(error: Exception, traced: Any, added_before: int) -> str |
         return None
     if op_order.is_compiled(traced):
         return ""
-    graph = called.graph()
+    graph = called()
     if graph is not None and op_order.only_feeds_a_compiled_call(graph):
         return " The batch that it had already taken was not trained on."
     return None

@@ -22,8 +22,8 @@ class Activity(threading.local):
 
     added = 0
     """How often we have added to any function. It is the class's, since replicas have threads."""
-    called: LoggingFunction | None = None
-    """The last function with a part of ours that this thread has begun to run."""
+    called: Callable[[], Graph | None] | None = None
+    """Weakly, the graph of the last function with a part of ours that this thread began to run."""
 
 
 activity = Activity()
@@ -57,7 +57,7 @@ class LoggingFunction:
         if not tf.executing_eagerly():
             self._join_caller()
             return
-        activity.called = self
+        activity.called = self.graph
         for tag in (tag for tags in self.unbuilt.values() for tag in tags):
             detail = "TensorFlow did not tell us when the trace of its function ended"
             report(tag, Fault("trace", detail, error=None), "")
