@@ -17,7 +17,7 @@ from test_watch_causes import CAUSES, Cause
 import safesummary
 from safesummary._cli import demo
 from safesummary._patches import watch_routes
-from safesummary._watch import evidence, replay
+from safesummary._watch import check, evidence, replay
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 tf2 = pytest.mark.tf2
@@ -437,7 +437,7 @@ def test_a_concrete_step_is_watched_when_xla_calls_it():
 
 @tf2
 def test_on_a_gpu_a_compiled_step_gains_no_branch_and_no_loop(monkeypatch):
-    monkeypatch.setattr(evidence, "is_on_gpu", lambda _: True)
+    monkeypatch.setattr(check, "avoids_branches", lambda: True)
     safesummary.configure(bad_update="skip")
     step = stepper(root, xla)
     for value in (1, 0, -1):

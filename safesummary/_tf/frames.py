@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import sys
+from types import CodeType
 from typing import Any, Iterable, NamedTuple
 
 from tensorflow.python.util import tf_stack
@@ -45,12 +46,20 @@ def user_frame(frames: Iterable[Any] | None) -> Line | None:
     return next((line for line in lines if is_users(line.file)), None)
 
 
-def running_line() -> Line | None:
-    """`user_frame(stack())` for eager code, and quick enough to ask for at every op."""
-    frame: Any = sys._getframe()
-    while frame is not None and not is_users(frame.f_code.co_filename):
+def running_line(inside: CodeType | None = None) -> Line | None:
+    """`user_frame(stack())` for eager code, and quick enough to ask for at every op.
+
+    It looks no further out than a running call of the code `inside`.
+    """
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if code is inside:
+            break
+        if is_users(code.co_filename):
+            return Line(code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return frame and Line(frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 def user_locals() -> Iterable[dict[str, object]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from typing import Any, Callable, Sequence
 
@@ -55,9 +56,13 @@ def stop_listening(listener: Listener) -> None:
     sys.modules["tensorflow.python.framework.op_callbacks"].remove_op_callback(listener)
 
 
-def number(tensor: Tensor) -> int:
-    """Unlike `id`, it is not given to another eager tensor once this one is freed."""
-    return tensor._id
+number: Callable[[Tensor], int] = operator.attrgetter("_id")
+"""Unlike `id`, an eager tensor's number is not given to another once this one is freed."""
+
+
+def numbers(values: Sequence[object]) -> list[int]:
+    """Of those values that are eager tensors."""
+    return [each._id for each in values if hasattr(each, "_id")]
 
 
 @functools.lru_cache(maxsize=4096)

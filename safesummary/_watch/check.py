@@ -119,6 +119,8 @@ def _in_graph(value: Any) -> Tensor:
 
 
 def _in_numpy(value: Any) -> np.float64:
+    if isinstance(value, (int, float, np.generic)):
+        return np.float64(value)
     value = variables.unwrapped(value)
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value, np.float64).sum()
 
@@ -186,13 +188,14 @@ def half_squares(tensors: list[Tensor]) -> Tensor:
         real = (tf.abs(each) if each.dtype.is_complex else each for each in tensors)
         return tf.stack([tf.nn.l2_loss(x if x.dtype == dtype else tf.cast(x, dtype)) for x in real])
 
-    if in_xla():  # which fuses the cast into the sum, and would need a branch for a second look
+    # XLA fuses the cast into the sum. It cannot pass a size that depends on the data to a branch.
+    if avoids_branches() or (in_xla() and not all(x.shape.is_fully_defined() for x in tensors)):
         return each_in(tf.float64)
     # A float32 sum can overflow on finite values, so a suspect is summed again in float64.
-    rough = each_in(tf.float32)
     if tf.executing_eagerly():
-        rough = rough.numpy().astype(np.float64)
+        rough = np.array(_in_place(tensors) or each_in(tf.float32), np.float64)
         return rough if np.isfinite(rough).all() else each_in(tf.float64).numpy()
+    rough = each_in(tf.float32)
     with on_host():
         rough = tf.cast(rough, tf.float64)
         fine = tf.math.is_finite(tf.reduce_sum(rough))
@@ -201,9 +204,22 @@ def half_squares(tensors: list[Tensor]) -> Tensor:
         return squares
 
 
+def _in_place(tensors: list[Tensor]) -> list[float] | None:
+    """NumPy can read eager floats on the host where they are, and sooner than an op starts."""
+    if not all(each.dtype == tf.float32 and "CPU" in each.backing_device for each in tensors):
+        return None
+    with np.errstate(all="ignore"):
+        return [np.vdot(values, values) / 2 for values in map(np.asarray, tensors)]
+
+
 def total(norms: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         return float(np.sqrt(np.square(norms).sum()))
+
+
+def avoids_branches() -> bool:
+    """Under XLA on a GPU, a branch or a loop makes the thread that launches the step wait."""
+    return in_xla() and devices.is_gpu("")
 
 
 def on_host() -> ContextManager[None]:

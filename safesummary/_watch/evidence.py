@@ -7,9 +7,10 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from .._tf import devices, graphs, in_xla, tf
+from .._tf import graphs, in_xla, tf
 from .._tf.types import DType, Tensor
 from .._tf.variables import Variable
+from . import check
 from .replay_plan import Source
 
 ASSUMED_LENGTH = 1024
@@ -60,10 +61,10 @@ class Evidence:
 
         if not in_xla():
             return graphs.cond(alarm, keep, lambda: tf.constant(False))
-        if not is_on_gpu(vectors):
+        if not check.avoids_branches():
             # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
             return tf.while_loop(lambda go: go, lambda _: [keep()], [alarm])[0]
-        # On a GPU a branch or a loop makes the launching thread wait, and memory is fast.
+        # A GPU's memory is fast enough to write the old values again at every step.
         for vector, new in zip(vectors, self.pack()):
             vector.assign(tf.where(alarm, new, vector), read_value=False)
         return alarm
@@ -82,10 +83,6 @@ class Evidence:
                     value = vector[start:stop].reshape(shape)
                     values[source.key] = value.astype(source.spec.dtype.as_numpy_dtype)
         return values
-
-
-def is_on_gpu(vectors: Sequence[Variable]) -> bool:
-    return any(devices.is_gpu(vector.device) for vector in vectors)
 
 
 def _carrier(dtype: DType) -> DType:

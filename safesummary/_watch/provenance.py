@@ -12,7 +12,7 @@ import weakref
 from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from .._core.guard import guard
-from .._tf import frames, graphs, replica_id, state_of, tf, v1, variables
+from .._tf import frames, graphs, replica_id, single_ops, state_of, tf, v1, variables
 from .._tf.types import Graph, Op, Tensor
 from .._tf.variables import Layer, Variable
 
@@ -72,8 +72,8 @@ class _OfGraph:
 class _Eager(threading.local):
     calls: tuple[LayerCall | CtcCall, ...] = ()
     """Those that are in progress, innermost first."""
-    entry: TapeEntry | None = None
-    """The op whose gradient is being computed."""
+    entry: tuple[str, list[int], list[int]] | None = None
+    """The `TapeEntry` of the op whose gradient is being computed, with numbers for tensors."""
     batch: list[tuple[str, Any]] | None = None
     """The parts of what `fit` gave the step, by name."""
 
@@ -89,9 +89,15 @@ def quietly(instead: str) -> guard:
 
 def call_layer(stock: Callable[..., Any], layer: Layer, *args: Any, **kwargs: Any) -> Any:
     _layers[id(layer)] = layer
-    stack = [frames.running_line() or ("<frozen ", 0)] if tf.executing_eagerly() else frames.stack()
-    with span(LAYER, LayerCall(layer.name, type(layer), stack, id(layer))):
+    with span(LAYER, _layer_call(layer)):
         return stock(layer, *args, **kwargs)
+
+
+def _layer_call(layer: Layer) -> LayerCall:
+    if not tf.executing_eagerly():
+        return LayerCall(layer.name, type(layer), frames.stack(), id(layer))
+    line = frames.running_line()
+    return LayerCall(layer.name, type(layer), [line] if line else [], id(layer))
 
 
 def ctc_loss(
@@ -118,11 +124,11 @@ def graph_op_gradient(stock: Callable[..., Any], scope: str, op: Op, *args: Any)
 
 
 def tape_op_gradient(stock: Callable[..., Any], kind: str, *args: Any) -> Any:
-    entry = TapeEntry(kind, inputs=args[2] or (), outputs=args[3] or ())
+    inputs, outputs = args[2] or (), args[3] or ()
     if not tf.executing_eagerly():
-        with span(GRADIENT_OF, entry):
+        with span(GRADIENT_OF, TapeEntry(kind, inputs, outputs)):
             return stock(kind, *args)
-    running.entry = entry
+    running.entry = kind, single_ops.numbers(inputs), single_ops.numbers(outputs)
     try:
         return stock(kind, *args)
     finally:

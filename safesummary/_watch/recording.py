@@ -10,7 +10,7 @@ import collections
 import functools
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
-from .._tf import frames, single_ops, tf
+from .._tf import frames, single_ops
 from .._tf.single_ops import number
 from .._tf.types import Graph, Tensor
 from . import lineage, provenance, resources
@@ -18,6 +18,7 @@ from .lineage import UNKNOWN, Place, Step, Value
 from .provenance import CtcCall, LayerCall
 from .replay import Replay
 
+_LAYER_CALL = provenance.call_layer.__code__
 _MOST_OPS = 200_000
 """A tape that stays open for longer, as over an episode of a game, is not recorded."""
 
@@ -31,6 +32,7 @@ class _Entry(NamedTuple):
     """Of an op that cannot be run again."""
     function: Graph | None
     line: frames.Line | None
+    """None if there is no code of the user's inside the innermost layer."""
     calls: Sequence[LayerCall | CtcCall]
     is_backward: bool
     gradient_of: tuple[str, list[int], list[int]] | None
@@ -58,7 +60,9 @@ class _EagerStep(Step):
     def place(self) -> Place:
         calls = self._entry.calls
         ctc = next((call for call in calls if isinstance(call, CtcCall)), None)
-        return Place(self._entry.line, [c for c in calls if isinstance(c, LayerCall)], ctc=ctc)
+        layers = [call for call in calls if isinstance(call, LayerCall)]
+        line = self._entry.line or (frames.user_frame(layers[0].stack) if layers else None)
+        return Place(line, layers, ctc=ctc)
 
 
 class Recording:
@@ -71,7 +75,8 @@ class Recording:
     """
 
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
+        self._entries: list[tuple[Any, ...]] = []
+        """The fields of each `_Entry`. A plain tuple is quicker to make."""
         self._made: set[int] = set()
         self.outside: dict[int, Tensor] = {}
         self.first_reads: dict[int, Tensor] = {}
@@ -93,25 +98,26 @@ class Recording:
     def _add(self, kind: str, inputs: Sequence[Tensor], attrs: Any, outputs: Any) -> None:
         given, made = list(map(number, inputs)), list(map(number, outputs or ()))
         if not self._made.issuperset(given):
-            self.outside.update(pair for pair in zip(given, inputs) if pair[0] not in self._made)
+            for key, tensor in zip(given, inputs):
+                if key not in self._made:
+                    self.outside[key] = tensor
         self._made.update(made)
         results = function = None
         if not single_ops.is_repeatable(kind):
-            results, function = outputs or (), single_ops.running_function(kind)
+            results = outputs or ()
             if kind == "ReadVariableOp":
                 self.first_reads.setdefault(id(inputs[0]), outputs[0])
             elif kind.startswith("Assign") and id(inputs[0]) in self.first_reads:
                 self.written[id(inputs[0])] = inputs[0]
                 self.assigned.append(given[1])
-        forward, calls = provenance.running.entry, provenance.running.calls
-        gradient_of = forward and (
-            forward.type,
-            _numbers(forward.inputs),
-            _numbers(forward.outputs),
-        )
-        line = None if forward and not results else frames.running_line()
-        where = line, calls, self.is_backward, gradient_of
-        self._entries.append(_Entry(kind, attrs or (), given, made, results, function, *where))
+            else:
+                function = single_ops.running_function(kind)
+        running = provenance.running
+        forward = running.entry
+        is_placed = not forward and kind != "ReadVariableOp"
+        line = frames.running_line(_LAYER_CALL) if is_placed or function else None
+        where = line, running.calls, self.is_backward, forward
+        self._entries.append((kind, attrs or (), given, made, results, function, *where))
         if len(self._entries) > _MOST_OPS:
             self._give_up(f"its tape saw over {_MOST_OPS:,} ops")
 
@@ -125,10 +131,11 @@ class Recording:
     ) -> Mapping[int, Value]:
         """`source` gives the value of a tensor from outside, or the `Cell` of a handle."""
         values = {key: source(tensor) for key, tensor in self.outside.items()}
-        uses = collections.Counter(key for entry in self._entries for key in entry.inputs)
+        entries = list(map(_Entry._make, self._entries))
+        uses = collections.Counter(key for entry in entries for key in entry.inputs)
         uses.update(wanted)
-        for index, entry in enumerate(list(self._entries)):
-            step, inputs = _EagerStep(self._entries, index), [values[key] for key in entry.inputs]
+        for index, entry in enumerate(entries):
+            step, inputs = _EagerStep(entries, index), [values[key] for key in entry.inputs]
             action = functools.partial(_results, replay, step, entry, inputs, source)
             results = replay.attempt(step, len(entry.outputs), action)
             values.update(zip(entry.outputs, results))
@@ -157,7 +164,3 @@ def _results(
         return [UNKNOWN] * len(entry.outputs)
     run = functools.partial(single_ops.run, entry.type, entry.attributes, len(entry.outputs))
     return replay.tracker.follow(step, inputs, run([each.tensor for each in inputs]), run)
-
-
-def _numbers(tensors: Sequence[object]) -> list[int]:
-    return [number(each) for each in tensors if isinstance(each, tf.Tensor)]
