@@ -1,8 +1,11 @@
 """`bad_update` skips or stops at an update that is not finite, and `save_findings` keeps it."""
 
+import concurrent.futures
+import json
 import os
 import pickle
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -326,3 +329,22 @@ def test_the_manuals_saved_finding_gives_the_same_fault_in_a_fresh_process(tmp_p
     loaded = "assert (model.get_weights()[1] == weights[name]).all() and weights[name].any()"
     check = loading.replace("batch = np.load", f"{loaded}\nbatch = np.load")
     succeeded(python("-c", building + check, cwd=tmp_path))
+
+
+@tf2
+@pytest.mark.parametrize(("mode", "calls", "applied"), [("skip", 6, 5), ("stop", 3, 2)])
+def test_two_workers_decide_alike(mode, calls, applied):
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
+
+    def work(index):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        program = ROOT / "tests" / "programs" / "two_workers.py"
+        done = succeeded(python(program, TF_CONFIG=config, SAFESUMMARY_BAD_UPDATE=mode))
+        return json.loads(done.stdout.splitlines()[-1])
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        results = list(pool.map(work, (0, 1)))
+    weight = pytest.approx([1 - 0.02 * applied] * 2)
+    assert results == [[calls, weight, 1, findings] for findings in (0, 1)]

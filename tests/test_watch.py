@@ -75,6 +75,7 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
           Born in the backward pass of Sqrt, in layer 'planted':
             test_watch_causes.py:N  return tf.sqrt(tf.square(h * gate))
           Its input was from 0 to 0.983, and the gradient of sqrt at 0 is infinite.
+          The result is bad only in row 1 of 4.
           The batch, the weights and the loss were finite.
           The weights had not blown up: their norm went from 1.41 to 1.41 by update 2, at a learning rate of 0.01.
           The gradient norm went from 0.321 to 0.325.
@@ -470,6 +471,33 @@ def test_an_exported_training_step_holds_nothing_of_ours(specs, way, tmp_path, s
         tf.saved_model.save(module, str(tmp_path), concrete if way == "signature" else None)
         saved = (tmp_path / "saved_model.pb").read_bytes()
     assert b"PyFunc" not in saved and b"L2Loss" not in saved and not said()
+
+
+@tf2
+def test_a_function_that_only_computes_gradients_can_still_be_used_in_every_way(tmp_path):
+    class Slope(tf.Module):
+        weight = None
+
+        @tf.function(input_signature=[tf.TensorSpec([2])])
+        def of(self, x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.square(self.weight * x))
+            return tape.gradient(loss, self.weight)
+
+    module, x = Slope(), tf.ones([2])
+    module.weight = tf.Variable([1.0, 2.0])
+    with tf.GradientTape() as tape:
+        slope = module.of(x)
+    assert tape.gradient(slope, module.weight).numpy().tolist() == [2, 2]
+    tf.saved_model.save(module, str(tmp_path), module.of.get_concrete_function())
+    assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()
+    for found in [
+        xla(lambda x: module.of(x))(x),
+        *tf.data.Dataset.from_tensors(x).map(module.of),
+        *tf.vectorized_map(module.of, x[None]),
+        tf.saved_model.load(str(tmp_path)).of(x),
+    ]:
+        assert found.numpy().tolist() == [2, 4]
 
 
 # Sessions

@@ -353,6 +353,18 @@ def test_a_nan_that_is_never_selected_is_not_blamed():
     assert finding().culprit == "Log"
 
 
+@tf2
+def test_a_nan_is_followed_through_complex_numbers():
+    stepper(lambda h: tf.abs(tf.signal.rfft(tf.math.log(h))))(-ONES)
+    assert finding().culprit == "Log"
+
+
+@tf2
+def test_an_overflow_to_minus_inf_is_not_taken_for_a_mask():
+    stepper(lambda h: tf.square(h * [-1e30, -1e10] * 1e10))(ONES)
+    assert finding().culprit == "Mul"
+
+
 # Reasons
 
 
@@ -381,6 +393,15 @@ def test_a_label_out_of_range_is_named_where_the_op_gives_nan():
 
     stepper(loss_of, xla)(ONES)
     holds("the label 2 at index 1 is out of range: there are 2 classes, from 0 to 1")
+
+
+@tf2
+def test_a_nan_is_followed_through_the_loops_of_the_dense_ctc_loss():
+    def loss_of(h):
+        return tf.nn.ctc_loss([[1]], tf.math.log(h)[None], [1], [3], logits_time_major=False)
+
+    stepper(loss_of)(ONES * np.float32([1, -1]))
+    holds("Born in Log:", "the log of a negative number is NaN")
 
 
 @tf2

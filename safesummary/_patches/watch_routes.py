@@ -23,7 +23,6 @@ _TENSORFLOW = [
     ("eager.backprop", "_gradient_function", "provenance:tape_op_gradient"),
     ("ops.gradients_util", "_GradientsHelper", "provenance:graph_gradients"),
     ("ops.gradients_util", "_MaybeCompile", "provenance:graph_op_gradient"),
-    ("ops.ctc_ops", "ctc_loss_and_grad", "provenance:ctc_loss"),
 ]
 _TENSORFLOW_2 = [
     ("python.eager.backprop", "GradientTape.__enter__", "tapes:enter"),

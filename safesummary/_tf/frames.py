@@ -16,7 +16,7 @@ Stack = Any
 
 _FRAMEWORK = re.compile(
     r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras)[/\\](python|core|src|plugins|contrib)[/\\]"
-    r"|-packages[/\\](keras|tensorflow\w*|wrapt)[/\\]|[/\\](tf_slim|tflearn)[/\\]"
+    r"|-packages[/\\](keras|tensorflow\w*|wrapt|optree|tree)[/\\]|[/\\](tf_slim|tflearn)[/\\]"
     r"|[/\\](contextlib|threading|weakref|runpy)\.py$|^<frozen |__autograph_generated_file"
 )
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -36,14 +36,19 @@ def is_users(file: str) -> bool:
     return not ours and not _FRAMEWORK.search(file)
 
 
+def _is_installed(file: str) -> bool:
+    return f"-packages{os.sep}" in file and not file.startswith(_DEMO)
+
+
 def stack() -> Stack:
     return tf_stack.extract_stack()
 
 
 def user_frame(frames: Iterable[Any] | None) -> Line | None:
-    """The user's innermost line in a `Stack`."""
+    """The user's innermost line in a `Stack`. That of an installed package is the second choice."""
     lines = (Line(frame[0], frame[1]) for frame in reversed(list(frames or ())))
-    return next((line for line in lines if is_users(line.file)), None)
+    own = [line for line in lines if is_users(line.file)]
+    return min(own, key=lambda line: _is_installed(line.file), default=None)
 
 
 def running_line(inside: CodeType | None = None) -> Line | None:

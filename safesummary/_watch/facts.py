@@ -35,15 +35,18 @@ class Facts(NamedTuple):
 
 
 def describe(tensor: Tensor) -> Facts | None:
-    """None for anything but floats."""
-    if not isinstance(tensor, tf.Tensor) or not tensor.dtype.is_floating:
+    """None for anything but floats. A complex number counts as two."""
+    if not isinstance(tensor, tf.Tensor) or not (
+        tensor.dtype.is_floating or tensor.dtype.is_complex
+    ):
         return None
     array = widened(tensor)
+    array = np.stack([array.real, array.imag]) if tensor.dtype.is_complex else array
     finite = np.isfinite(array)
     good, bad = (array, array.ravel()[:0]) if finite.all() else (array[finite], array[~finite])
     kinds = bool(np.isnan(bad).any()), bool((bad > 0).any()), bool((bad < 0).any())
     span = (float(good.min()), float(good.max())) if good.size else None
-    return Facts(*kinds, not good.all(), span, array.size, tensor.dtype)
+    return Facts(*kinds, not good.all(), span, array.size, tensor.dtype.real_dtype)
 
 
 def widened(value: Tensor | np.ndarray) -> np.ndarray:

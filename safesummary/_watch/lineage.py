@@ -10,8 +10,8 @@ import numpy as np
 from .._tf import frames, tf
 from .._tf.types import Tensor
 from . import reasons
-from .facts import Facts, describe
-from .provenance import CtcCall, LayerCall
+from .facts import Facts, describe, widened
+from .provenance import LayerCall
 
 _MAKES_NO_USE = frozenset({"ZerosLike", "OnesLike"})
 
@@ -25,7 +25,6 @@ class Place(NamedTuple):
     scope: str = ""
     nesting: Sequence[str] = ()
     """The loops, branches and functions around it, innermost first."""
-    ctc: CtcCall | None = None
 
 
 class Step:
@@ -60,6 +59,12 @@ class Birth:
         self.reason: str | None = None
         self.dropped_by: Step | None = None
         """An op of the forward pass that took the bad values and gave finite ones."""
+        self.bad_rows: np.ndarray | None = None
+        """Of an op's result: for each index of its first axis, whether that is not finite."""
+
+    @property
+    def may_be_a_mask(self) -> bool:
+        return self.facts.like_a_mask and reasons.OVERFLOWS not in (self.reason or "")
 
 
 class Lineage(NamedTuple):
@@ -156,9 +161,11 @@ class Tracker:
         if parent is None or parent.lineage is None:
             birth = self.births[step] = Birth(facts, step, "opaque" if is_opaque else "op")
             birth.reason = None if is_opaque else reason()
+            bad = ~np.isfinite(widened(result))
+            birth.bad_rows = bad.reshape(len(bad), -1).any(1) if bad.ndim else None
             return Lineage(birth)
         birth, first_use, became_nan, in_backward = parent.lineage
-        if facts.nan and birth.facts.like_a_mask and not became_nan:
+        if facts.nan and birth.may_be_a_mask and not became_nan:
             became_nan = step, reason()
         in_backward = in_backward or (step if step.is_backward() else None)
         return Lineage(birth, first_use or step, became_nan, in_backward)
@@ -183,16 +190,17 @@ def _cause(
 
     if not spoiled or again is None or any(each.facts is None for each in spoiled):
         return next(iter(spoiled), None)
-    if all(each.facts.like_a_mask for each in spoiled) and is_bad_with_only(None):  # type: ignore[union-attr]
+    births = [each.lineage.birth for each in spoiled if each.lineage]
+    are_masks = all(each.facts and each.facts.like_a_mask for each in spoiled)
+    if are_masks and all(birth.may_be_a_mask for birth in births) and is_bad_with_only(None):
         return None
-    births = [each.lineage.birth for each in spoiled]  # type: ignore[union-attr]
     if len(set(births)) == 1:
         return spoiled[0]
     return next((v for v, birth in zip(spoiled, births) if is_bad_with_only(birth)), spoiled[0])
 
 
 def _mended(tensor: Tensor) -> Tensor:
-    return tf.where(tf.math.is_finite(tensor), tensor, tf.ones_like(tensor))
+    return tf.where(np.isfinite(widened(tensor)), tensor, tf.ones_like(tensor))
 
 
 def _note_dropped(step: Step, spoiled: list[Value]) -> None:

@@ -16,7 +16,7 @@ from .._tf import frames, graphs, replica_id, single_ops, state_of, tf, v1, vari
 from .._tf.types import Graph, Op, Tensor
 from .._tf.variables import Layer, Variable
 
-LAYER, CTC, BACKWARD, GRADIENT_OF, UPDATE = "layer", "ctc", "backward", "gradient_of", "update"
+LAYER, BACKWARD, GRADIENT_OF, UPDATE = "layer", "backward", "gradient_of", "update"
 """The kinds of call whose ops are remembered."""
 
 
@@ -25,12 +25,6 @@ class LayerCall(NamedTuple):
     kind: type
     stack: frames.Stack
     identity: int
-
-
-class CtcCall(NamedTuple):
-    labels: Tensor
-    label_length: Tensor
-    logit_length: Tensor
 
 
 class Differentiation(NamedTuple):
@@ -70,7 +64,7 @@ class _OfGraph:
 
 
 class _Eager(threading.local):
-    calls: tuple[LayerCall | CtcCall, ...] = ()
+    calls: tuple[LayerCall, ...] = ()
     """Those that are in progress, innermost first."""
     entry: tuple[str, list[int], list[int]] | None = None
     """The `TapeEntry` of the op whose gradient is being computed, with numbers for tensors."""
@@ -98,19 +92,6 @@ def _layer_call(layer: Layer) -> LayerCall:
         return LayerCall(layer.name, type(layer), frames.stack(), id(layer))
     line = frames.running_line()
     return LayerCall(layer.name, type(layer), [line] if line else [], id(layer))
-
-
-def ctc_loss(
-    stock: Callable[..., Any],
-    logits: Tensor,
-    labels: Tensor,
-    label_length: Tensor,
-    logit_length: Tensor,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    with span(CTC, CtcCall(labels, label_length, logit_length)):
-        return stock(logits, labels, label_length, logit_length, *args, **kwargs)
 
 
 def graph_gradients(stock: Callable[..., Any], ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -244,10 +225,6 @@ def around(kind: str, op: Op) -> list[Any]:
     return [each.subject for each in spans if each.start <= position < each.stop]
 
 
-def subjects(kind: str, graph: Graph) -> list[Any]:
-    return [each.subject for each in state_of(graph, _OfGraph).spans[kind]]
-
-
 def forward_of(op: Op) -> Op | None:
     """The op whose gradient `op` is a part of, if there is exactly one that it can be."""
     noted = next(iter(around(GRADIENT_OF, op)), None)
@@ -267,7 +244,7 @@ def span(kind: str, subject: Any) -> Iterator[None]:
     """Remembers which ops are made in its block."""
     if tf.executing_eagerly():
         outer = running.calls
-        running.calls = (subject, *outer) if kind in (LAYER, CTC) else outer
+        running.calls = (subject, *outer) if kind == LAYER else outer
         try:
             yield
         finally:

@@ -70,18 +70,17 @@ def _label_range(logits: np.ndarray, labels: np.ndarray) -> str | None:
 
 
 def _all_masked(logits: np.ndarray, *_: np.ndarray) -> str | None:
-    return _if((logits == -np.inf).all(-1), "a whole row of its input was -Inf")
+    rows = np.argwhere((logits == -np.inf).all(-1)).tolist()
+    place = f", at {rows[0]}" if rows and rows[0] else ""
+    return _if(bool(rows), f"a whole row of its input was -Inf{place}")
 
 
-def _sparse_ctc(
+def _ctc(
     logits: np.ndarray, indices: np.ndarray, labels: np.ndarray, steps: np.ndarray
 ) -> str | None:
-    return ctc([labels[indices[:, 0] == row] for row in range(len(steps))], steps)
-
-
-def ctc(labels: Sequence[np.ndarray], steps: np.ndarray) -> str | None:
     """CTC needs a time step for each symbol of a label, and a blank between two equal ones."""
-    for row, label in enumerate(labels):
+    for row in range(len(steps)):
+        label = labels[indices[:, 0] == row]
         needed = len(label) + int((label[1:] == label[:-1]).sum())
         if needed > steps[row]:
             return (
@@ -111,7 +110,7 @@ _FORWARD: dict[str, _Rule] = {
     "Cholesky": lambda x: _if(np.linalg.eigvalsh(x) <= 0, "the matrix is not positive definite"),
     "SparseSoftmaxCrossEntropyWithLogits": _label_range,
     **dict.fromkeys(("Softmax", "LogSoftmax", "SoftmaxCrossEntropyWithLogits"), _all_masked),
-    **dict.fromkeys(("CTCLoss", "CTCLossV2"), _sparse_ctc),
+    **dict.fromkeys(("CTCLoss", "CTCLossV2"), _ctc),
 }
 
 _BACKWARD: dict[str, tuple[int, tuple[float, ...], str]] = {
@@ -137,6 +136,8 @@ def forward(kind: str, inputs: Sequence[Tensor], result: Tensor) -> str | None:
     if len(plain) < len(inputs):
         return None
     arrays = list(map(widened, inputs))
+    if any(each.dtype.kind == "c" for each in arrays):
+        return None
     with np.errstate(all="ignore"):
         reason = _FORWARD[kind](*arrays) if kind in _FORWARD else None
     can_overflow = kind.startswith(_NEVER_SINGULAR) or kind in _ELSE_OVERFLOW

@@ -15,7 +15,7 @@ from .._tf.single_ops import number
 from .._tf.types import Graph, Tensor
 from . import lineage, provenance, resources
 from .lineage import UNKNOWN, Place, Step, Value
-from .provenance import CtcCall, LayerCall
+from .provenance import LayerCall
 from .replay import Replay
 
 _LAYER_CALL = provenance.call_layer.__code__
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
     function: Graph | None
     line: frames.Line | None
     """None if there is no code of the user's inside the innermost layer."""
-    calls: Sequence[LayerCall | CtcCall]
+    calls: Sequence[LayerCall]
     is_backward: bool
     gradient_of: tuple[str, list[int], list[int]] | None
     """The type of the forward op, and those of its inputs and outputs that the tape kept."""
@@ -58,11 +58,9 @@ class _EagerStep(Step):
         return found[0] if len(found) == 1 else None
 
     def place(self) -> Place:
-        calls = self._entry.calls
-        ctc = next((call for call in calls if isinstance(call, CtcCall)), None)
-        layers = [call for call in calls if isinstance(call, LayerCall)]
+        layers = self._entry.calls
         line = self._entry.line or (frames.user_frame(layers[0].stack) if layers else None)
-        return Place(line, layers, ctc=ctc)
+        return Place(line, layers)
 
 
 class Recording:

@@ -48,10 +48,9 @@ class GraphStep(Step):
         ops = self._ops()
         lines = (frames.user_frame(op.traceback) for op in ops)
         layers = [call for op in ops for call in provenance.around(provenance.LAYER, op)]
-        ctc = [call for op in ops for call in provenance.around(provenance.CTC, op)]
         nesting = [call.phrase for call in self._path] + [_turn(n) for _, n in self._turns]
         scope = re.sub(r"(^|/)watch(_\d+)?(?=/|$)", "", ops[-1].name.rpartition("/")[0]).strip("/")
-        return Place(next(filter(None, lines), None), layers, scope, nesting[::-1], *ctc[:1])
+        return Place(next(filter(None, lines), None), layers, scope, nesting[::-1])
 
     def _ops(self) -> list[Op]:
         return [self.op, *(call.op for call in reversed(self._path))]
@@ -61,18 +60,15 @@ class Replay:
     """Attributes:
     problem: why some op could not be run.
     redrawn: an op that drew other random numbers than it had in the step.
-    ctc_values: by `id`, the values of the tensors that a CTC loss was given.
     """
 
     def __init__(self, compiled: bool = False) -> None:
         self.tracker, self._compiled = Tracker(), compiled
         self.problem: str | None = None
         self.redrawn: Step | None = None
-        self.ctc_values: dict[int, Tensor] = {}
         self._dataflow = functools.lru_cache(None)(lambda g: Dataflow(g.get_operations()))
         self._bodies = functools.lru_cache(None)(graphs.bodies)
         self._attributes = functools.lru_cache(None)(single_ops.attributes)
-        self._ctc_inputs = functools.lru_cache(None)(_ctc_inputs)
 
     def run(
         self, plan: ReplayPlan, given: Mapping[str, np.ndarray], wanted: Sequence[Tensor]
@@ -104,13 +100,12 @@ class Replay:
             known = list(map(recorded, op.outputs))
             is_fed = any(t.name in given and t.name not in kept for t in op.outputs)
             if is_fed or _is_input(op) or any(t.name in plan.input_names for t in op.outputs):
-                results = [self._input(step, t, value, plan) for t, value in zip(op.outputs, known)]
-                return self._noting_ctc(op, results)
+                return [self._input(step, t, value, plan) for t, value in zip(op.outputs, known)]
             if all(each is None for each in known):
                 return self._run_op(step, inputs, arrived, ())
             is_nest = graphs.has_body(op) or op.type.endswith(("Merge", "Exit"))
             replayed = self._run_op(step, inputs, arrived, ()) if is_nest else []
-            return self._noting_ctc(op, self.reconcile(step, inputs, replayed, known))
+            return self.reconcile(step, inputs, replayed, known)
 
         return Dataflow(plan.ops).run(compute, {tensor.name for tensor in wanted})
 
@@ -140,7 +135,7 @@ class Replay:
 
         def compute(op: Op, arrived: dict[str, Value], turns: Turns) -> Sequence[Value]:
             if op in arguments:
-                return self._noting_ctc(op, [arguments[op]])
+                return [arguments[op]]
             values = [arrived.get(tensor.name, UNKNOWN) for tensor in op.inputs]
             return self._run_op(GraphStep(op, path, turns), values, arrived, path)
 
@@ -175,9 +170,8 @@ class Replay:
         if op.type in ("Merge", "RefMerge"):
             return [next(iter(arrived.values())), UNKNOWN]
         if op.type in _PASSES_ON or op.type.replace("Ref", "") in _CONTROL_FLOW:
-            return self._noting_ctc(op, inputs)
-        results = self.attempt(step, len(op.outputs), lambda: self._results(step, inputs, path))
-        return self._noting_ctc(op, results)
+            return inputs
+        return self.attempt(step, len(op.outputs), lambda: self._results(step, inputs, path))
 
     def _results(
         self, step: GraphStep, inputs: list[Value], path: tuple[_Call, ...]
@@ -235,17 +229,6 @@ class Replay:
                 return [] if more is None else inputs
             inputs = self.call(bodies[1], inputs, inner)
         raise RuntimeError(f"the loop had not ended after {_MOST_TURNS} turns")
-
-    def _noting_ctc(self, op: Op, results: list[Value]) -> list[Value]:
-        wanted = self._ctc_inputs(op.graph)
-        for tensor, value in zip(op.outputs, results) if wanted else ():
-            if id(tensor) in wanted:
-                self.ctc_values[id(tensor)] = value.tensor
-        return results
-
-
-def _ctc_inputs(graph: Graph) -> set[int]:
-    return {id(tensor) for call in provenance.subjects(provenance.CTC, graph) for tensor in call}
 
 
 def _is_input(op: Op) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Itera
         yield from _source(lineage)
     else:
         yield from _birth(birth, diagnosis)
-    if lineage.became_nan and culprit(diagnosis).origin != "backward" and not _is_in_ctc(birth):
+    if lineage.became_nan and culprit(diagnosis).origin != "backward":
         step, reason = lineage.became_nan
         forward, is_mapped = _forward(step, replay.tracker)
         yield from _at("That -Inf became NaN in" + " the backward pass of" * is_mapped, forward)
@@ -213,9 +213,6 @@ def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
     assert birth.step is not None and diagnosis.replay is not None
     tracker = diagnosis.replay.tracker
     step, is_mapped = _forward(birth.step, tracker)
-    if _is_in_ctc(birth):
-        yield from _ctc(birth, diagnosis)
-        return
     if is_mapped:
         is_same_run = tracker.forward_of(birth.step)[1]  # type: ignore[index]
         yield from _at("Born in the backward pass of", step, with_nesting=is_same_run)
@@ -227,6 +224,9 @@ def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
         )
         inputs, reason = tracker.inputs_of(step), birth.reason
     yield from _inputs(inputs, reason)
+    rows, batch = birth.bad_rows, diagnosis.sources.batch.values()
+    if rows is not None and not rows.all() and any(x.shape[:1] == rows.shape for x in batch):
+        yield f"The result is bad only in {_along(rows, 0, 'row')} of {len(rows)}."
     if birth.kind == "opaque":
         yield f"What came out held {_kinds(birth.facts)}. Watch could not repeat its insides."
 
@@ -235,6 +235,7 @@ def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
     spans = [facts.range for facts in inputs if facts.range]
     if spans and len(spans) == len(inputs) <= _MOST_LISTED:
         ranges = _listed([_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans])
+        ranges += ", apart from values that were not finite" * any(f.bad for f in inputs)
         subject = _be(spans, "input was", "inputs were")
         yield f"Its {subject} {ranges}" + (f", and {reason}." if reason else ".")
     elif reason:
@@ -243,21 +244,6 @@ def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
 
 def _span(low: str, high: str) -> str:
     return low if low == high else f"from {low} to {high}"
-
-
-def _is_in_ctc(birth: Birth) -> bool:
-    return birth.step is not None and birth.step.place().ctc is not None
-
-
-def _ctc(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
-    """CTC takes the log of 0 by design, so the op inside it would tell nothing."""
-    assert birth.step is not None and diagnosis.replay is not None
-    place = birth.step.place()
-    yield from _located("Born in the CTC loss,", place._replace(nesting=(), scope=""))
-    given: list[Any] = [diagnosis.replay.ctc_values.get(id(each), each) for each in place.ctc or ()]
-    if all(hasattr(each, "numpy") for each in given):
-        labels, lengths, steps = (each.numpy() for each in given)
-        yield from _inputs([], reasons.ctc([x[:n] for x, n in zip(labels, lengths)], steps))
 
 
 def _hidden(lineage: Lineage, tracker: Tracker) -> Iterator[str]:
