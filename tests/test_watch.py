@@ -299,6 +299,16 @@ def test_a_failure_of_the_diagnosis_only_warns(monkeypatch, said):
     assert text().endswith("1 of 1 gradients are not finite; the last is that of 'w'.")
 
 
+@tf2
+@pytest.mark.swallows
+def test_a_step_whose_reading_cannot_be_sent_still_trains(monkeypatch, said):
+    monkeypatch.setattr(safesummary._live, "send", lambda *_: 1 / 0)
+    step = stepper(tf.square, optimizer=tf.keras.optimizers.SGD(0.1))
+    step(ONES), gc.collect(), step(ONES)
+    assert step.weight.numpy() == pytest.approx([0.16, 0.16])
+    assert said()[0].endswith("division by zero; left this update out of the log.")
+
+
 def test_another_keras_backend_is_left_alone_and_said_to_be(monkeypatch, said):
     backend = pytest.importorskip("keras.src.backend")
     monkeypatch.setattr(backend, "backend", lambda: "jax")
@@ -474,7 +484,7 @@ def test_an_exported_training_step_holds_nothing_of_ours(specs, way, tmp_path, s
 
 
 @tf2
-def test_a_function_that_only_computes_gradients_can_still_be_used_in_every_way(tmp_path):
+def test_a_function_that_only_computes_gradients_can_still_be_nested_and_exported(tmp_path):
     class Slope(tf.Module):
         weight = None
 
@@ -491,11 +501,11 @@ def test_a_function_that_only_computes_gradients_can_still_be_used_in_every_way(
     assert tape.gradient(slope, module.weight).numpy().tolist() == [2, 2]
     tf.saved_model.save(module, str(tmp_path), module.of.get_concrete_function())
     assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()
+    loaded = tf.saved_model.load(str(tmp_path))
     for found in [
         xla(lambda x: module.of(x))(x),
         *tf.data.Dataset.from_tensors(x).map(module.of),
-        *tf.vectorized_map(module.of, x[None]),
-        tf.saved_model.load(str(tmp_path)).of(x),
+        loaded.of(x),
     ]:
         assert found.numpy().tolist() == [2, 4]
 

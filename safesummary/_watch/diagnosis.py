@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping, NamedTuple
+from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import numpy as np
 
@@ -99,14 +99,25 @@ def conclude(
     return Diagnosis(sources, replay, obstacle=obstacle)
 
 
+def as_arrays(batch: Any, value_of: Callable[[Tensor], np.ndarray | None]) -> Any:
+    """A sparse or ragged tensor becomes the list of its parts, and what is no data becomes None."""
+
+    def convert(leaf: object) -> object:
+        if isinstance(leaf, tf.Tensor):
+            return value_of(leaf)
+        if isinstance(leaf, (tf.SparseTensor, tf.RaggedTensor)):
+            return list(map(value_of, tf.nest.flatten(leaf, expand_composites=True)))
+        return leaf if isinstance(leaf, (np.ndarray, int, float, str)) else None
+
+    return tf.nest.map_structure(convert, batch)
+
+
 def _sources(plan: ReplayPlan, given: Mapping[str, np.ndarray]) -> Sources:
     held = [each for each in plan.sources if each.key in given]
     variables = {s.identity: (s.variable, given[s.key]) for s in reversed(held) if s.variable}
     if plan.input_names:
         batch = {name: given[key] for key, name in plan.input_names.items() if key in given}
-        inputs = tf.nest.map_structure(
-            lambda leaf: given.get(leaf.name) if isinstance(leaf, tf.Tensor) else leaf, plan.batch
-        )
+        inputs = as_arrays(plan.batch, lambda tensor: given.get(tensor.name))
         return Sources(inputs, batch, variables)
     drawn = [s.key for s in held if s.tensor.op.type.startswith((*ITERATORS, "Placeholder"))]
     batch = {key: given[key] for key in drawn if key in given and given[key].dtype != object}

@@ -83,7 +83,7 @@ def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
         yield f"It was finite after update {previous.number}, so something else changed it since:"
         yield "look for an assignment, a callback, or weights that were loaded."
     elif name not in about.names:
-        yield "This optimizer does not train it, so it was loaded so, or something else writes to it."
+        yield "This optimizer does not train it: it was loaded so, or something else writes to it."
 
 
 def _finding(

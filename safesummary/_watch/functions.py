@@ -23,6 +23,11 @@ from .provenance import quietly
 from .unapplied import unapplied
 
 
+class _OfGraph:
+    def __init__(self) -> None:
+        self.checks: list[_TracedCheck] = []
+
+
 class _TracedCheck:
     """Judges an update, and at the alarm sets aside what is needed to run the step again."""
 
@@ -35,6 +40,8 @@ class _TracedCheck:
         device = variables.unwrapped(update.weights[0]).device
         packs = (watcher.MEMORY, *self._evidence.packs)
         self._memory, *self._vectors = (owner.variable(pack, device) for pack in packs)
+        # A graph refers to its variables only weakly, and fails once one of them is gone.
+        _tf.state_of(v1.get_default_graph(), _OfGraph).checks.append(self)
 
     def build(self, mode: str) -> tuple[Judgement, tf.Tensor]:
         """Also gives a tensor that is ready once the step's sources are no longer needed."""

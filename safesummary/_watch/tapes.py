@@ -195,7 +195,7 @@ def _diagnoser(
         batch = {
             n: np.asarray(x) for name, part in arguments.items() for n, x in _arrays(name, part)
         }
-        inputs = tf.nest.map_structure(np.asarray, arguments)
+        inputs = diagnosis.as_arrays(arguments, np.asarray)
         weights = {
             key: (name, np.asarray(value)) for key, (name, value) in reversed(list(held.items()))
         }
