@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 from support import IS_V1, NAN, ROOT, python, succeeded, v1
 from test_docs import blocks
-from test_watch import ONES, root, stepper, xla
+from test_watch import ONES, adam_without_epsilon, root, stepper, xla
 from test_watch_causes import two_replicas
 
 import safesummary
@@ -193,7 +193,7 @@ def test_a_run_that_skips_everything_is_stopped_with_its_latest_cause(wrap):
 @tf2
 def test_weights_that_the_optimizer_itself_spoils_end_the_run():
     safesummary.install(bad_update="skip")
-    step = stepper(tf.square, WRAPS["eager"], keras.optimizers.Adam(epsilon=0.0))
+    step = stepper(tf.square, WRAPS["eager"], adam_without_epsilon())
     with pytest.raises(safesummary.Diverged, match="the weights themselves are not finite"):
         step(0 * ONES)
 

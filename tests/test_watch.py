@@ -63,6 +63,12 @@ def root(h):
     return tf.sqrt(h)
 
 
+def adam_without_epsilon():
+    optimizer = tf.keras.optimizers.Adam()
+    optimizer.epsilon = 0.0  # the constructor of Keras 2.10 takes 0 for the default
+    return optimizer
+
+
 # What it says
 
 
@@ -271,7 +277,7 @@ def test_it_sees_through_a_recurrent_layer_to_the_batch(jit):
 @tf2
 def test_gradients_from_another_function_are_not_guessed_at():
     weight, optimizer = tf.Variable([1.0], name="w"), tf.keras.optimizers.SGD()
-    tf.function(lambda g: optimizer.apply_gradients([(g, weight)]))(tf.constant([NAN]))
+    tf.function(lambda g: (optimizer.apply_gradients([(g, weight)]), g)[1])(tf.constant([NAN]))
     says("""
         update 1 is the first that is not finite.
           1 of 1 gradients are not finite; the last is that of 'w'.
@@ -400,7 +406,7 @@ def test_a_model_with_dropout_and_sparse_gradients_trains_to_the_same_bits(jit, 
 @tf2
 @pytest.mark.parametrize("wrap", [tf.function, xla])
 def test_a_dropped_function_is_freed_though_its_optimizer_lives(wrap):
-    optimizer = tf.keras.optimizers.SGD()
+    optimizer = v1.train.GradientDescentOptimizer(0.1)  # Keras 2's own keep every graph alive
     step = stepper(tf.square, wrap, optimizer)
     step(ONES)
     graph = weakref.ref(step.get_concrete_function(ONES).graph)
@@ -428,7 +434,7 @@ def test_an_eager_tape_keeps_neither_its_target_nor_its_activations():
     "loss_of",
     [
         lambda h: tf.gather(h, tf.where(h[:, 0] < 1)),
-        lambda h: h[h < 1] * tf.random.uniform(tf.shape(h[h < 1]), 1, 2),
+        lambda h: (lambda x: x * tf.random.uniform(tf.shape(x), 1, 2))(h[h < 1]),
     ],
 )
 def test_a_compiled_step_whose_shapes_depend_on_its_data_still_compiles(loss_of):
@@ -442,7 +448,7 @@ def test_a_compiled_step_whose_shapes_depend_on_its_data_still_compiles(loss_of)
 @tf2
 def test_a_concrete_step_is_watched_when_xla_calls_it():
     concrete = stepper(root).get_concrete_function(tf.TensorSpec([3, 2]))
-    xla(lambda x: concrete(x))(0 * ONES)
+    xla(lambda x: (concrete(x), x)[1])(0 * ONES)
     assert "the gradient of sqrt at 0 is infinite" in text()
 
 

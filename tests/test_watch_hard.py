@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import IS_V1, NAN, v1
-from test_watch import ONES, root, stepper, text, xla
+from test_watch import ONES, adam_without_epsilon, root, stepper, text, xla
 
 import safesummary
 
@@ -209,7 +209,7 @@ def test_a_schedule_that_gives_nan_is_named(eager):
 @tf2
 @every_way
 def test_an_update_that_spoils_finite_gradients_is_laid_to_the_optimizer(wrap):
-    stepper(tf.square, wrap, keras.optimizers.Adam(epsilon=0.0))(ONES * np.float32([1, 0]))
+    stepper(tf.square, wrap, adam_without_epsilon())(ONES * np.float32([1, 0]))
     holds("the optimizer's update left NaN or Inf in 'w'.", "With an epsilon of 0, it divides 0")
     assert finding()[3:5] == ("optimizer", "w")
 

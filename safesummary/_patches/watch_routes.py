@@ -37,6 +37,7 @@ _TENSORFLOW_2 = [
      "exports:save"),
     ("lite.python.lite", "TFLiteFrozenGraphConverterV2.__init__", "exports:convert"),
 ]
+_BEFORE_2_15 = [("framework.func_graph", "dismantle_func_graph", "functions:keep_whole")]
 _CALLBACKS = [
     ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
     ("CallbackList.on_train_batch_begin", "fit:begin_batch"),
@@ -105,6 +106,7 @@ def _routes(
 ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
     *_routes("tensorflow", _TENSORFLOW_2, lambda version: version >= (2,)),
+    *_routes("tensorflow.python", _BEFORE_2_15, lambda version: (2,) <= version < (2, 15)),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
     *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),

@@ -27,8 +27,10 @@ class Dataflow:
         self._users: dict[str, list[int]] = collections.defaultdict(list)
         members = set(ops)
         for index, op in enumerate(ops):
-            names = {tensor.name for tensor in op.inputs if tensor.op in members}
-            if self._kinds[index] != "Merge":
+            # Before TensorFlow 2.13, a loop's condition has placeholders that are only half built.
+            inputs = () if op.type == "Placeholder" else op.inputs
+            names = {tensor.name for tensor in inputs if tensor.op in members}
+            if self._kinds[index] not in ("Merge", "Placeholder"):
                 names |= {"^" + each.name for each in op.control_inputs if each in members}
             self._needs.append(1 if self._kinds[index] == "Merge" else len(names))
             for name in names:

@@ -120,6 +120,10 @@ def end_trace(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
             _check_unapplied(graph)
 
 
+def keep_whole(stock: Callable[[Graph], None], graph: Graph) -> None:
+    """Leaves a dropped function's graph to the garbage collector: a late alarm may replay it."""
+
+
 def is_wanted() -> bool:
     return options.current().watch and not _tf.building_for_export()
 
