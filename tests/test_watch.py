@@ -406,7 +406,9 @@ def test_a_model_with_dropout_and_sparse_gradients_trains_to_the_same_bits(jit, 
 @tf2
 @pytest.mark.parametrize("wrap", [tf.function, xla])
 def test_a_dropped_function_is_freed_though_its_optimizer_lives(wrap):
-    optimizer = v1.train.GradientDescentOptimizer(0.1)  # Keras 2's own keep every graph alive
+    if not hasattr(tf.keras, "ops"):
+        pytest.skip("the optimizers of Keras 2 themselves keep a graph alive")
+    optimizer = tf.keras.optimizers.SGD()
     step = stepper(tf.square, wrap, optimizer)
     step(ONES)
     graph = weakref.ref(step.get_concrete_function(ONES).graph)
