@@ -171,3 +171,19 @@ def test_a_fault_of_the_programs_own_is_raised_as_it_is(mode, log, said):
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"Dimensions|AsString"):
         record(log, mode, step, [1.0, 2.0])
     assert said() == []
+
+
+@tf2
+def test_a_function_that_runs_eagerly_is_never_run_again(log, request):
+    safesummary.install()
+    tf.config.run_functions_eagerly(True)
+    request.addfinalizer(lambda: tf.config.run_functions_eagerly(False))
+    count = tf.Variable(0)
+
+    def step():
+        count.assign_add(1)
+        tf.data.Dataset.range(1).map(lambda i: (tf.summary.scalar("s", 1.0, i), i + "")[1])
+
+    with pytest.raises(TypeError):
+        record(log, "function", step)
+    assert count.numpy() == 1

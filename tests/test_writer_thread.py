@@ -1,6 +1,7 @@
 """What the program sees of the thread that writes: its waits, its errors, Ctrl-C and the exit."""
 
 import functools
+import logging
 import signal
 import threading
 import time
@@ -148,6 +149,7 @@ def test_logging_and_the_exit_survive_ctrl_c_at_any_instant(log):
 import atexit, random, signal, sys
 def last_words():
     safesummary.scalar("at exit", 1.0, 0)
+    tf.function(lambda: safesummary.scalar("at exit", 1.0, 1), jit_compile=True)()
 atexit.register(last_words)
 import safesummary, tensorflow as tf
 def interrupt(*_):
@@ -169,7 +171,7 @@ for _ in range(1000):
 safesummary.scalar("afterwards", value, 0)
 """
     assert "safesummary:" not in succeeded(python("-c", source)).stderr
-    assert log.steps("afterwards") == log.steps("at exit") == [0]
+    assert log.steps("afterwards") == [0] and log.steps("at exit") == [0, 1]
     assert len(log.steps("loss")) == len(log.steps("nonfinite/loss/fraction"))
 
 
@@ -185,3 +187,34 @@ writer = summary.FileWriter({log.path!r})
 """
     assert "safesummary:" not in succeeded(python("-c", source)).stderr
     assert log["x"] == {9: 1} and len(log.files()) == 1
+
+
+@pytest.mark.tf2
+def test_a_function_that_ended_a_dead_run_can_go_on_in_a_healthy_one(tmp_path):
+    safesummary.configure(stop_after=2)
+    step = in_mode("function", lambda x: safesummary.scalar("loss", x, 0))
+    for name, value in (("dead", NAN), ("healthy", 1.0)):
+        with safesummary.create_file_writer(tmp_path / name).as_default():
+            step(tf.constant(value)), step(tf.constant(value))
+    assert Log(tmp_path / "healthy").steps("loss") == [0, 0]
+
+
+@pytest.mark.tf2
+def test_a_log_handler_may_write_summaries_while_the_thread_has_a_warning(log, request):
+    writer, step, seen = safesummary.create_file_writer(log.path), stepper("function", NAN), []
+
+    class ToTensorBoard(logging.Handler):
+        def emit(self, record):
+            with writer.as_default():
+                step(0), safesummary.text("log", record.getMessage(), 0)
+            seen.append(record.name)
+
+    handler = ToTensorBoard()
+    handler.addFilter(lambda record: record.name != "tensorflow")
+    logging.getLogger().addHandler(handler)
+    request.addfinalizer(lambda: logging.getLogger().removeHandler(handler))
+    logging.getLogger("program").warning("a step")
+    deadline = time.monotonic() + 60
+    while len(seen) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert seen == ["program", "safesummary"] and log.steps("log") == [0, 0]

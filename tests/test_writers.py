@@ -365,7 +365,7 @@ threading.Thread(target=flush_meanwhile).start()
 for step in range(5):
     if os.fork() == 0:
         signal.alarm(60)
-        safesummary.scalar("child", 1.0, step), writer.flush()
+        safesummary.scalar("child", 1.0, step)
         sys.exit() if step == 0 else os._exit(0)
     statuses.append(os.wait()[1])
 forking = False

@@ -65,7 +65,7 @@ class _Measured(Summary):
         raise NotImplementedError
 
 
-class Histogram(_Measured):
+class HistogramSummary(_Measured):
     def __init__(
         self, context: Context, data: TensorLike, buckets: Int | None, description: str | None
     ) -> None:
@@ -85,7 +85,7 @@ class Histogram(_Measured):
         return Point.of_binned(table[: self._buckets], packed)
 
 
-class Scalar(_Measured):
+class ScalarSummary(_Measured):
     def __init__(self, context: Context, data: TensorLike, description: str | None) -> None:
         super().__init__(context, scalar_series(context.call.tag, context.options, description))
         self._value = coerce.scalar(context.call, coerce.scalar_shaped(context.call, data))
@@ -115,7 +115,7 @@ class _Media(_Measured):
         return Point.of_values(self._encode(), self._values)
 
 
-class Image(_Media):
+class ImageSummary(_Media):
     def __init__(
         self, context: Context, data: TensorLike, max_outputs: Int, description: str | None
     ) -> None:
@@ -128,7 +128,7 @@ class Image(_Media):
         self._encode = lambda: media.encode_images(images, limit)
 
 
-class Audio(_Media):
+class AudioSummary(_Media):
     def __init__(
         self,
         context: Context,
@@ -149,7 +149,7 @@ class Audio(_Media):
         self._encode = lambda: media.encode_audio(clips, rate, limit)
 
 
-class Verbatim(Summary):
+class VerbatimSummary(Summary):
     """Any tensor, written as it is."""
 
     def __init__(
@@ -169,14 +169,14 @@ class Verbatim(Summary):
         return after([writes.write(step, self._tag, self._value, self._metadata)], True)
 
 
-class Text(Verbatim):
+class TextSummary(VerbatimSummary):
     def __init__(self, context: Context, data: TensorLike, description: str | None) -> None:
         super().__init__(
             context, context.call.tag, coerce.text(data), metadata("text", description)
         )
 
 
-class RawProtos(Summary):
+class RawProtosSummary(Summary):
     def __init__(self, context: Context, strings: TensorLike) -> None:
         self.series = Series(context.call.tag, b"", context.options)
         self._strings = coerce.text(strings)

@@ -55,7 +55,7 @@ def histogram(
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Histogram(context, data, buckets, description)
+        return kinds.HistogramSummary(context, data, buckets, description)
 
     return log(name, "histogram_summary", step, make, data)
 
@@ -81,7 +81,7 @@ def scalar(
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Scalar(context, data, description)
+        return kinds.ScalarSummary(context, data, description)
 
     return log(name, "scalar_summary", step, make, data)
 
@@ -105,7 +105,7 @@ def image(
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Image(context, data, max_outputs, description)
+        return kinds.ImageSummary(context, data, max_outputs, description)
 
     return log(name, "image_summary", step, make)
 
@@ -133,7 +133,7 @@ def audio(
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Audio(context, data, sample_rate, max_outputs, encoding, description)
+        return kinds.AudioSummary(context, data, sample_rate, max_outputs, encoding, description)
 
     return log(name, "audio_summary", step, make)
 
@@ -152,7 +152,7 @@ def text(
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Text(context, data, description)
+        return kinds.TextSummary(context, data, description)
 
     return log(name, "text_summary", step, make)
 
@@ -177,7 +177,7 @@ def write(
     value: list[TensorLike] = []
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.Verbatim(context, tag, value[0], metadata)
+        return kinds.VerbatimSummary(context, tag, value[0], metadata)
 
     def compute() -> None:
         value.append(tensor() if callable(tensor) else tensor)
@@ -196,7 +196,7 @@ def write_raw_pb(tensor: TensorLike, step: Int | None = None, name: str | None =
     """
 
     def make(context: kinds.Context) -> kinds.Summary:
-        return kinds.RawProtos(context, tensor)
+        return kinds.RawProtosSummary(context, tensor)
 
     return log(name, "write_raw_pb", step, make, scope=name)
 

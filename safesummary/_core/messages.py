@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 from typing import Sequence
 
 from . import tags
+
+_HANDLER_SECONDS = 0.2
 
 
 class _Stderr(logging.Handler):
@@ -16,12 +19,26 @@ class _Stderr(logging.Handler):
     calls `logging.basicConfig`, which absl does on its first warning.
     """
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def handle(self, record: logging.LogRecord) -> bool:
         logging.StreamHandler(sys.stderr).emit(record)
         for handler in logging.getLogger().handlers:
             stream = getattr(getattr(handler, "python_handler", handler), "stream", None)
             if stream not in (sys.stderr, sys.__stderr__) and record.levelno >= handler.level:
-                handler.handle(record)
+                _pass_on(handler, record)
+        return True
+
+
+def _pass_on(handler: logging.Handler, record: logging.LogRecord) -> None:
+    """Does not wait long for the handler's lock, whose holder may be waiting for our thread."""
+    lock = handler.lock or threading.Lock()
+    if not lock.acquire(timeout=_HANDLER_SECONDS):
+        threading.Thread(target=handler.handle, args=[record], daemon=True).start()
+        return
+    try:
+        if handler.filter(record):
+            handler.emit(record)
+    finally:
+        lock.release()
 
 
 logger = logging.getLogger("safesummary")

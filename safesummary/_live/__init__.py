@@ -7,7 +7,7 @@ each sink's thread      EventFile
 
 from .eager import log_scalar, log_text
 from .flushing import stop_if_diverged
-from .messages import send
+from .sending import send
 from .sink import Sink, sinks
 
 __all__ = ["Sink", "log_scalar", "log_text", "send", "sinks", "stop_if_diverged"]

@@ -27,7 +27,7 @@ def log(pending: Pending, sink: Sink) -> bool:
     called_at, written = time.time(), []
 
     def job() -> None:
-        written.append(template.deliver(fields, sink, called_at))
+        written.append(template.complete(fields, sink, called_at))
 
     if writer_thread.thread.is_current():
         job()

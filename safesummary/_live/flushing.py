@@ -34,11 +34,15 @@ def adopt(sink: Sink, owner: object = None) -> None:
 
 
 def flush(sink: Sink, last: bool = False, replica: int | None = None) -> None:
+    _flush(sink, last, replica)
+    sink.raise_error()
+
+
+def _flush(sink: Sink, last: bool, replica: int | None = None) -> None:
     # A pool ends its workers with a signal, so there any flush may be the last.
     last = last or multiprocessing.current_process().daemon
     writer_thread.hand_over(functools.partial(settle, sink, last), [sink], 0, True, replica)
     sink.flush()
-    sink.raise_error()
 
 
 def close(sink: Sink) -> None:
@@ -58,9 +62,7 @@ def stop_if_diverged(run: str) -> None:
     if ledger.must_stop(run):
         for sink in sinks():
             with _quietly(sink):
-                error, sink.error = sink.error, None  # it is for that sink's own next use
-                flush(sink, last=sink.run == run)
-                sink.error = error
+                _flush(sink, last=sink.run == run)
         ledger.stop(run)
 
 
@@ -103,6 +105,7 @@ def _in_forked_child() -> None:
     for sink in everyone():
         sink.withheld, sink.overview, sink.error = {}, None, None
         sink.forget()  # or it would write its parent's events again
+        sink.max_queue = 0  # a child often ends without any exit handler
 
 
 if hasattr(os, "register_at_fork"):

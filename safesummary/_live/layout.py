@@ -49,7 +49,7 @@ class Layout:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def deliver(self, arrays: Sequence[np.ndarray], sink_of_call: Sink | None, time: float) -> None:
+    def receive(self, arrays: Sequence[np.ndarray], sink_of_call: Sink | None, time: float) -> None:
         fields, start = [], 0
         for packing, has_branch in self._groups:
             recorded = not has_branch or arrays[start]
@@ -58,4 +58,4 @@ class Layout:
         for template, destination, group, pick in self._entries:
             found = fields[group]
             if found is not None:
-                template.deliver(pick(found), destination.resolve(sink_of_call), time)
+                template.complete(pick(found), destination.resolve(sink_of_call), time)

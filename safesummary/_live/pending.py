@@ -1,7 +1,7 @@
 """A summary whose numbers may still be on the device, and how it then becomes a record.
 
 Each kind of payload is a named tuple. In a `Pending` its fields are tensors, `ToBin`s or plain
-values. The writer thread makes the same tuple again from what arrived, and calls its `deliver`.
+values. The writer thread makes the same tuple again from what arrived, and calls its `write`.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Scalar(NamedTuple):
     def is_finite(self) -> bool:
         return math.isfinite(self.value)
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         return deliver(sink, Record(series, step, time, host.scalar_tally(self.value), self.value))
 
 
@@ -40,7 +40,7 @@ class Histogram(NamedTuple):
     def is_finite(self) -> bool:
         return not self.values.tally.bad
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         table, tally = self.values
         return deliver(
             sink, Record(series, step, time, tally, table if self.buckets else table[:0])
@@ -53,7 +53,7 @@ class Media(NamedTuple):
     encoded: Field
     values: Field
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         return deliver(sink, Record(series, step, time, self.values.tally, self.encoded))
 
 
@@ -64,7 +64,7 @@ class Verbatim(NamedTuple):
     metadata: Field
     serialized: Field
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         tag, metadata = tf.compat.as_str(self.tag), tf.compat.as_bytes(self.metadata)
         written = event(tag, metadata, self.serialized, step, time)
         sink.put(written)
@@ -75,7 +75,7 @@ class Verbatim(NamedTuple):
 class RawProtos(NamedTuple):
     strings: Field
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         summary = hand_built.parse(b"".join(np.ravel(np.asarray(self.strings, object))))
         sink.put(v1.Event(wall_time=time, step=step, summary=summary).SerializeToString())
         hand_built.notice(sink, summary, step, time, series.options)
@@ -85,7 +85,7 @@ class RawProtos(NamedTuple):
 class Flush(NamedTuple):
     """A flush inside a function. It writes nothing: the callback that carries it does the wait."""
 
-    def deliver(self, sink: Sink, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
         return True
 
 
@@ -98,7 +98,7 @@ class Message:
     def __iter__(self) -> Iterator[Field]:
         return iter((self._receive, *self._fields))
 
-    def deliver(self, sink: Sink | None, series: Series, step: int, time: float) -> bool:
+    def write(self, sink: Sink | None, series: Series, step: int, time: float) -> bool:
         self._receive(sink, list(self._fields))
         return True
 
@@ -118,7 +118,7 @@ class Pending(NamedTuple):
     user_line: str = ""
 
     def split(self) -> tuple[Template, list[Field]]:
-        """The part that holds no tensor, and the fields that its `deliver` takes."""
+        """The part that holds no tensor, and the fields that its `complete` takes."""
         faults = [fault for _, fault in self.checks]
         template = Template(self.series, type(self.payload), faults, self.user_line)
         passed = (condition for condition, _ in self.checks)
@@ -126,19 +126,21 @@ class Pending(NamedTuple):
 
 
 class Template:
+    """A `Pending` without its numbers. A traced summary has one for all its calls."""
+
     def __init__(
         self, series: Series, payload_type: type[Payload], faults: list[Fault], user_line: str
     ) -> None:
         self.series, self.payload_type = series, payload_type
         self._faults, self._user_line = faults, user_line
 
-    def deliver(self, fields: Sequence[Any], sink: Sink | None, time: float) -> bool:
+    def complete(self, fields: Sequence[Any], sink: Sink | None, time: float) -> bool:
         """Returns whether the payload was written. An error under `strict` waits on the sink."""
         first = 2 + len(self._faults)  # the payload's, as `Pending.split` has laid them out
         try:
             if fields[0] and (first == 2 or self._passes(fields[2:first])):
                 payload: Any = self.payload_type(*fields[first:])
-                return payload.deliver(sink, self.series, int(fields[1]), time)
+                return payload.write(sink, self.series, int(fields[1]), time)
         except Exception as error:
             self._fail(error, sink)
         return False

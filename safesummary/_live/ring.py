@@ -23,6 +23,7 @@ from .. import _tf
 from .._core.guard import Fault, report
 from .._tf import summaries, tf
 from .._tf.types import Tensor
+from .._tf.variables import private_variable
 from .layout import Layout
 from .sink import Sink
 
@@ -43,12 +44,12 @@ class FrameFormat:
         self.rows = -(-self._ends[-1] // WIDTH)
         _formats[self.number] = self
 
-    def deliver(self, words: np.ndarray, sink: Sink | None, called_at: float) -> None:
+    def receive(self, words: np.ndarray, sink: Sink | None, called_at: float) -> None:
         arrays = [
             words[start:end].astype(f"i{dtype.itemsize}").view(dtype).reshape(shape)
             for start, end, (dtype, shape) in zip(self._ends, self._ends[1:], self._arrays)
         ]
-        self.layout.deliver(arrays, sink, called_at)
+        self.layout.receive(arrays, sink, called_at)
 
 
 class CompiledCall(NamedTuple):
@@ -56,6 +57,9 @@ class CompiledCall(NamedTuple):
     time: float | None
     """None for inputs that are given once and used by many calls."""
     sink: Sink | None
+    """Its default writer."""
+    sinks: set[Sink]
+    """All that it may write to."""
     most_rows: int
     formats: object
     """Keeps the formats of its frames alive until they are fetched."""
@@ -71,9 +75,9 @@ _rings: dict[tuple[str, int], Ring] = {}
 class Ring:
     def __init__(self, device: str, replica: int) -> None:
         self.replica = replica
-        self.counters = summaries.private_variable(np.zeros(3, np.int64), device)
+        self.counters = private_variable(np.zeros(3, np.int64), device)
         """The rows ever written, the rows not yet fetched, and the records ever dropped."""
-        self.rows = summaries.private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
+        self.rows = private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
         self._indices: dict[int, Tensor] = {}
         self._free: collections.deque[int] = collections.deque()
         self._blocks = itertools.count()
@@ -90,7 +94,13 @@ class Ring:
         return bool(self._free) and self._promised_rows + most_rows <= ROWS - RESERVED_ROWS
 
     def begin_call(
-        self, order: int, time: float | None, sink: Sink | None, most_rows: int, formats: object
+        self,
+        order: int,
+        time: float | None,
+        sink: Sink | None,
+        sinks: set[Sink],
+        most_rows: int,
+        formats: object,
     ) -> Tensor:
         """Gives the call its index."""
         while True:
@@ -101,13 +111,13 @@ class Ring:
                 self._add_indices()
         with tf.device(None), tf.device(self.counters.device):
             own_copy = summaries.gen_array_ops.identity(self._indices[index])
-        call = CompiledCall(order, time, sink, most_rows, formats, weakref.ref(own_copy))
+        call = CompiledCall(order, time, sink, sinks, most_rows, formats, weakref.ref(own_copy))
         self._calls[index] = call
         self._promised_rows += most_rows
         return own_copy
 
-    def is_running(self) -> bool:
-        return any(call.running() is not None for call in list(self._calls.values()))
+    def running_calls(self) -> list[CompiledCall]:
+        return [call for call in list(self._calls.values()) if call.running() is not None]
 
     def position(self) -> int:
         """The row at which the next frame will start. This waits for the device."""
@@ -156,7 +166,7 @@ class Ring:
             self._pass(position)
             self._last_order = max(self._last_order, call.order)
             words, called_at = rows[: kind.rows].ravel(), call.time or time.time()
-            job = functools.partial(kind.deliver, words, call.sink, called_at)
+            job = functools.partial(kind.receive, words, call.sink, called_at)
             self._frames.append((self._last_order, job))
             rows, position = rows[kind.rows :], position + kind.rows
 
@@ -182,9 +192,9 @@ def take_frames(limit: int) -> list[tuple[int, Callable[[], None]]]:
     return [frame for ring in list(_rings.values()) for frame in ring.take_frames(limit)]
 
 
-def running() -> list[Ring]:
-    """The rings of the calls that have not returned yet."""
-    return [ring for ring in list(_rings.values()) if ring.is_running()]
+def running() -> list[tuple[Ring, CompiledCall]]:
+    """The calls that have not returned yet, each with its ring."""
+    return [(ring, call) for ring in list(_rings.values()) for call in ring.running_calls()]
 
 
 def forget() -> None:

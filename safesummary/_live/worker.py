@@ -21,7 +21,7 @@ from .._core import ledger
 BEHIND_SECONDS = 0.5
 """A worker is behind once one run of its function has lasted this long."""
 _IDLE_SECONDS = 1.0
-_FORK_SECONDS = 10.0
+_FORK_SECONDS = 1.0
 
 
 class _ThisThread(threading.local):
@@ -47,7 +47,7 @@ class Worker:
     def _reset(self) -> None:
         self._requests: queue.SimpleQueue[threading.Lock | None] = queue.SimpleQueue()
         """Each is None, or the lock on which its caller waits."""
-        self._serving, self._working = threading.Lock(), threading.Lock()
+        self._serving, self._working = threading.Lock(), threading.RLock()
         self._began: float | None = None
 
     def is_current(self) -> bool:
@@ -135,14 +135,16 @@ def _all() -> list[Worker]:
 
 def _pause_for_fork() -> None:
     """A child that is made in the middle of a write would write its half again."""
-    others = (worker for worker in _all() if not worker.is_current())
-    _this_thread.paused = tuple(w for w in others if w._working.acquire(timeout=_FORK_SECONDS))
+    _this_thread.paused = tuple(_all())
+    for worker in _this_thread.paused:
+        worker._working.acquire(timeout=_FORK_SECONDS)
 
 
 def _resume_in_parent() -> None:
     paused, _this_thread.paused = _this_thread.paused, ()
     for worker in paused:
-        worker._working.release()
+        with contextlib.suppress(RuntimeError):  # its disk was stalled, or Ctrl-C came first
+            worker._working.release()
 
 
 def _reset_in_child() -> None:

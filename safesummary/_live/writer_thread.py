@@ -54,15 +54,17 @@ def hand_over(
     for sink in sinks:
         queue_foreign_events(sink)
     # A job that comes in the middle of a compiled call goes between that call's frames.
-    positions = [
-        (each, each.position()) for each in ring.running() if replica in (None, each.replica)
-    ]
+    running = ring.running()
+    own = {each for each, call in running if not call.sinks.isdisjoint(sinks)}
+    positions = [(each, each.position()) for each in own if replica in (None, each.replica)]
     order = enqueue(job)
     for each, position in positions:
         each.put_after(position, order)
     _queued_bytes += size + JOB_BYTES
     at_once = [sink for sink in sinks if sink.stores_at_once()]
-    if wait or at_once or worker.exiting or _queued_bytes > QUEUE_BYTES or thread.is_behind():
+    # A thread that is only waiting for a running call is not behind.
+    is_behind = _queued_bytes > QUEUE_BYTES or (thread.is_behind() and not running)
+    if wait or at_once or is_behind or worker.exiting:
         catch_up(replica)
     else:
         thread.start()
@@ -84,7 +86,7 @@ def catch_up(replica: int | None = None) -> None:
     The thread may be reading the ring of another replica, which in turn may be waiting in a
     collective for the caller's. So a running graph does not wait for long beside one.
     """
-    beside_another = replica is not None and any(x.replica != replica for x in ring.running())
+    beside_another = replica is not None and any(x.replica != replica for x, _ in ring.running())
     thread.wait(_COLLECTIVE_SECONDS if beside_another else None)
 
 

@@ -9,7 +9,7 @@ from .. import _tf
 from .._core import ledger, options, signals
 from .._core.guard import explain, swallowed
 from .._live.traced import function
-from .._tf import op_order, tf
+from .._tf import retracing, tf
 
 _TRACING_ERRORS = (
     AssertionError,
@@ -28,7 +28,7 @@ def call(stock: Callable[..., Any], traced: Any, *args: Any, **kwargs: Any) -> A
     if _left_alone and traced in _left_alone:
         with _tf.without_our_part():
             return stock(traced, *args, **kwargs)
-    if not tf.executing_eagerly():
+    if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
         return stock(traced, *args, **kwargs)
     added_before, function.activity.called = function.Activity.added, None
     try:
@@ -68,9 +68,9 @@ def _cost_of_retrying(error: Exception, traced: Any, added_before: int) -> str |
         words in error.message for words in _COMPILING_ERRORS
     ):
         return None
-    if op_order.is_compiled(traced):
+    if retracing.is_compiled(traced):
         return ""
     graph = called()
-    if graph is not None and op_order.only_feeds_a_compiled_call(graph):
+    if graph is not None and retracing.only_feeds_a_compiled_call(graph):
         return " The batch that it had already taken was not trained on."
     return None

@@ -15,7 +15,6 @@ except ModuleNotFoundError as error:
 from . import calls, summaries
 from .calls import at_call_time, on_every_call
 from .context import (
-    attached,
     building_for_export,
     called_from_xla,
     compiled,
@@ -28,9 +27,9 @@ from .context import (
     replica_id,
     state_of,
     unobserved,
-    user_line,
     without_autograph,
 )
+from .frames import user_line
 from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
 from .retracing import is_without_our_part, without_our_part
 
@@ -55,7 +54,6 @@ __all__ = [
     "VERSION",
     "all_of",
     "at_call_time",
-    "attached",
     "building_for_export",
     "call",
     "called_from_xla",

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-import os
-import re
 import sys
 import threading
 import traceback
@@ -16,7 +14,6 @@ from tensorflow.compat import v2 as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_ops, control_flow_util
-from tensorflow.python.util import tf_stack
 
 from .types import Graph
 
@@ -27,20 +24,6 @@ eagerly = context.eager_mode
 _MOST_KEPT_STATES = 256
 _kept_states = itertools.count()
 _callback_thread = threading.local()
-
-_LIBRARY_FILE = re.compile(
-    r"[/\\](tensorflow\w*|tensorboard|(tf_)?keras|tf_slim|tflearn)[/\\](python|src|plugins|contrib)"
-    r"|-packages[/\\]keras[/\\]|[/\\](tf_slim|tflearn)[/\\]"
-    r"|[/\\](contextlib|threading|weakref)\.py$|^<frozen "
-)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-def attached(graph: Graph, name: str) -> list[Any]:
-    """A list that lives as long as `graph`. Unlike a collection, it is not shared or exported."""
-    if not hasattr(graph, f"_safesummary_{name}"):
-        setattr(graph, f"_safesummary_{name}", [])
-    return getattr(graph, f"_safesummary_{name}")
 
 
 def state_of(graph: Graph, kind: type[T]) -> T:
@@ -169,12 +152,3 @@ def without_autograph(function: T) -> T:
     target: Any = function
     target.autograph_info__ = None
     return function
-
-
-def user_line() -> str:
-    """`file.py:line` of the innermost caller outside the libraries, seen through AutoGraph."""
-    for frame in reversed(list(tf_stack.extract_stack())):
-        filename, line = frame.filename, frame.lineno
-        if not filename.startswith(_PACKAGE) and not _LIBRARY_FILE.search(filename):
-            return f"{os.path.basename(filename)}:{line}"
-    return ""

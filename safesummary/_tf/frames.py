@@ -74,3 +74,9 @@ def user_locals() -> Iterable[dict[str, object]]:
         if is_users(frame.f_code.co_filename):
             yield dict(frame.f_locals)
         frame = frame.f_back
+
+
+def user_line() -> str:
+    """`file.py:line` of the user's innermost caller, or "" on a thread of our own."""
+    line = user_frame(stack())
+    return f"{os.path.basename(line.file)}:{line.number}" if line else ""

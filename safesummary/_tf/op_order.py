@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Iterator
+from typing import Iterable, Iterator
 
 from tensorflow.compat import v2 as tf
 
@@ -39,33 +39,13 @@ def checks(graph: Graph, since: int) -> dict[int, Op]:
     return {op._id: op for op in graph.get_operations() if op._id > since and _raises(op)}
 
 
-def is_compiled(function: Any) -> bool:
-    return bool(function._jit_compile)
-
-
-def only_feeds_a_compiled_call(graph: Graph) -> bool:
-    """Whether `graph` has done no more than take a batch when that call fails to compile."""
-
-    def effects(graph: Graph) -> Iterator[str]:
-        for op in graph.get_operations():
-            attributes = op.node_def.attr
-            if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
-                yield "compiled"
-            elif op.type.endswith(("PartitionedCall", "If")):
-                yield from (effect for body in _bodies(op) for effect in effects(body))
-            elif op._is_stateful and not op.type.startswith(("IteratorGetNext", "ReadVariable")):
-                yield op.type
-
-    return list(effects(graph)) == ["compiled"]
-
-
 def _raises(op: Op) -> bool:
     if op.type not in ("If", "While", "StatefulPartitionedCall"):
         return op.type in _RAISING
-    return any(_raises(inner) for body in _bodies(op) for inner in body.get_operations())
+    return any(_raises(inner) for body in bodies(op) for inner in body.get_operations())
 
 
-def _bodies(op: Op) -> Iterator[Graph]:
+def bodies(op: Op) -> Iterator[Graph]:
     names = (value.func.name for value in op.node_def.attr.values())
     return filter(None, (getattr(op.graph._get_function(x), "graph", None) for x in names if x))
 

@@ -10,6 +10,9 @@ from typing import Any, Iterator
 
 from tensorflow.compat import v2 as tf
 
+from .op_order import bodies
+from .types import Graph
+
 
 class _OneTraceForXla:
     def RequiresUniqueFunctionRetracing(self) -> bool:
@@ -42,6 +45,26 @@ def without_our_part() -> Iterator[None]:
 def is_without_our_part() -> bool:
     threads = _threads_without_our_part  # a strategy traces its replicas on threads of their own
     return bool(threads) and (threading.get_ident() in threads or tf.distribute.has_strategy())
+
+
+def is_compiled(function: Any) -> bool:
+    return bool(function._jit_compile)
+
+
+def only_feeds_a_compiled_call(graph: Graph) -> bool:
+    """Whether `graph` has done no more than take a batch when that call fails to compile."""
+
+    def effects(graph: Graph) -> Iterator[str]:
+        for op in graph.get_operations():
+            attributes = op.node_def.attr
+            if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
+                yield "compiled"
+            elif op.type.endswith(("PartitionedCall", "If")):
+                yield from (effect for body in bodies(op) for effect in effects(body))
+            elif op._is_stateful and not op.type.startswith(("IteratorGetNext", "ReadVariable")):
+                yield op.type
+
+    return list(effects(graph)) == ["compiled"]
 
 
 @functools.lru_cache(maxsize=None)

@@ -136,12 +136,6 @@ def restart(writer: SummaryWriter, logdir: str) -> None:
         gen_summary_ops.create_summary_file_writer(writer._resource, logdir, NEVER, NEVER, "")
 
 
-def private_variable(value: TensorLike, device: str) -> tf.Variable:
-    """A variable that strategies, creators and models do not see."""
-    with tf.init_scope(), tf.device(None), tf.device(device):
-        return resource_variable_ops.ResourceVariable(value, trainable=False, name="safesummary")
-
-
 def read(variable: Tensor, dtype: DType) -> Tensor:
     return resource_variable_ops.read_variable_op(variable, dtype)
 

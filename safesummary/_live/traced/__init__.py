@@ -6,7 +6,8 @@ batch becomes a few reductions and one carrier, which `ordering` puts in its pla
     callback    an op that hands the arrays to the writer thread
     compiled    under XLA, ops that append them to the device's ring
 
-`function` does what must be done before each call, and `probe` proves once that all this works.
+Each carrier also gives the function hidden inputs, which are supplied anew at each call. `function`
+keeps what a whole function logs, and `probe` proves once that all this works.
 """
 
 from .batch import add

@@ -85,7 +85,7 @@ class Batch:
             inner = conditions if len(groups) > 1 else [True]
             layout, tensors, _ = _pack(summaries, groups, inner)
             carrier = callback.Callback(layout, self._replica)
-            self._function.carriers.add(carrier)
+            self._function.kept_alive.add(carrier)
             return carrier.build(self._sink_number, tensors).outputs
 
         return _tf.only_if(_any(conditions), hand_over)[0].op
@@ -99,7 +99,7 @@ class Batch:
     ) -> Op:
         layout, tensors, alarms = _pack(summaries, groups, conditions)
         kind = compiled.frame_format(layout, tensors)
-        self._function.carriers.add(kind)
+        self._function.kept_alive.add(kind)
         self._function.add_rows(kind.rows, self._in_loop)
         shared = collections.Counter(id(each.recorded) for each in summaries)
         flags = {id(each.recorded): each.recorded for each in summaries}

@@ -30,11 +30,12 @@ class Callback:
 
     def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
         keep_thread_state()
-        for run in self._stopping:  # a loop inside one function never reaches the next call
-            flushing.stop_if_diverged(run)
         layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
         sinks = set(filter(None, [each.resolve(sink_of_call) for each in layout.destinations]))
-        job = functools.partial(layout.deliver, arrays, sink_of_call, time.time())
+        # A loop inside one function never reaches the next call, so it is stopped from here.
+        for run in [each.run for each in sinks if each.run in self._stopping]:
+            flushing.stop_if_diverged(run)
+        job = functools.partial(layout.receive, arrays, sink_of_call, time.time())
         size = len(layout) * _RECORD_BYTES + sum(map(_size, arrays))
         writer_thread.hand_over(job, sinks, size, layout.is_prompt, self._replica)
         for each in filter(None, layout.flushed):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from typing import NamedTuple, Sequence
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from ... import _tf
 from ..._tf import calls, devices, summaries, tf
 from ..._tf.types import Bool, Op, Tensor
-from .. import destination, ring, writer_thread
+from .. import destination, ring, worker, writer_thread
 from ..layout import Layout
 from ..ring import ROWS, WIDTH, FrameFormat, Ring
 from ..sink import Sink
 from . import function, ordering
+
+_calls_at_exit: list[object] = []
 
 
 class RingInputs(NamedTuple):
@@ -96,9 +99,11 @@ def _begin_call(called: function.LoggingFunction, caller: Caller, is_reused: boo
         if each in prompt or each.is_behind():
             each.disk.wait()
     called_at = None if is_reused else time.time()
-    index = own.begin_call(writer_thread.next_in_order(), called_at, sink, rows, called)
+    index = own.begin_call(writer_thread.next_in_order(), called_at, sink, sinks, rows, called)
     if is_reused and called.is_for_dataset:  # a dataset keeps no Python object of its inputs
-        called.carriers.add(index.ref())
+        called.kept_alive.add(index.ref())
+    if worker.exiting:  # there is no thread, so the call's own end must fetch its frames
+        _calls_at_exit.append(weakref.ref(index, lambda _: writer_thread.catch_up()))
     writer_thread.thread.start()
     return index
 

@@ -33,14 +33,14 @@ class LoggingFunction:
     """It lives as long as its graph or that of a caller, and holds no part of either.
 
     Attributes:
-        carriers: the callbacks and frame formats that a call may need, which it keeps alive.
+        kept_alive: what a call may need: its callbacks, its frame formats, and its callees.
         most_rows: how many rows of a ring one call can fill.
         is_prompt: whether `strict` or `stop_after` needs each call's records before the next.
         unbuilt: the tags that have been traced, but have no ops yet.
     """
 
     def __init__(self) -> None:
-        self.carriers: set[object] = set()
+        self.kept_alive: set[object] = set()
         self.destinations: set[Destination] = set()
         self.most_rows = 0
         self.is_prompt = False
@@ -70,7 +70,7 @@ class LoggingFunction:
     def _join_caller(self) -> None:
         if calls.function_graph() is not None:
             caller = current()
-            caller.carriers.add(self)
+            caller.kept_alive.add(self)
             caller.destinations |= {*self.destinations, destination.current()}
             caller.unbuilt.update(self.unbuilt)
             caller.is_prompt |= self.is_prompt

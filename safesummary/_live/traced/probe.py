@@ -55,10 +55,12 @@ def _arrivals() -> list[int]:
         send(1)
         tf.function(lambda: send(2), autograph=False)()
 
-    with tf.init_scope(), tf.device(None), tf.device("cpu:0"), summaries.without_writer():
+    # The empty graph hides the function being traced, whose XLA or strategy ours would inherit.
+    with tf.init_scope(), tf.Graph().as_default(), _tf.eagerly(), summaries.without_writer():
         traced = tf.function(outer, autograph=False).get_concrete_function()
         if not _tf.state_of(traced.graph, function.LoggingFunction).unbuilt:
-            traced()
+            with tf.device(None), tf.device("cpu:0"):
+                traced()
     function.activity.called = None
     writer_thread.catch_up()
     return arrived
