@@ -125,6 +125,7 @@ def test_a_bad_batch_is_named_by_its_key_and_rows():
     says("""
         update 1 (epoch 1, batch 1) is the first that is not finite.
           The batch was already bad: x['size'] has NaN and +Inf in rows 0, 1, 2, 3, 4 and 3 more.
+          Rows count within this batch, so shuffled data has them elsewhere.
     """)
 
 
@@ -205,6 +206,7 @@ def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(j
     says("""
         update 4 (epoch 5, batch 4) is the first that is not finite.
           The batch was already bad: x has NaN in row 0, in column 0.
+          Rows count within this batch, so shuffled data has them elsewhere.
     """)
 
 
@@ -219,6 +221,7 @@ def test_a_bad_row_on_another_replica_names_the_replica():
     says("""
         update 1 (epoch 1, batch 1, replica 1) is the first that is not finite.
           The batch was already bad: x has NaN in row 1, in column 0.
+          Rows count within this batch, so shuffled data has them elsewhere.
     """)
 
 
@@ -256,6 +259,7 @@ def test_under_loss_scaling_a_nan_loss_is_an_alarm_at_once():
     says("""
         update 3 (epoch 1, batch 3) has a loss that is not finite, which no loss scale can mend.
           The batch was already bad: y has NaN in row 1, in column 1.
+          Rows count within this batch, so shuffled data has them elsewhere.
     """)
 
 

@@ -7,6 +7,8 @@ from support import IS_V1, NAN, v1
 from test_watch import ONES, adam_without_epsilon, root, stepper, text, xla
 
 import safesummary
+from safesummary._core.findings import ELSEWHERE
+from safesummary._watch import by_hand
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 tf2 = pytest.mark.tf2
@@ -305,6 +307,7 @@ def test_the_second_optimizer_of_a_step_points_to_the_first():
 
     step(tf.constant(1.0)), step(tf.constant(0.0))
     cause, effect = safesummary.status().findings
+    assert effect.text.startswith("update 2 (of the SGD that trains 'maker') is the first")
     assert cause.culprit == "Sqrt" and "spoiled by update 2 of another optimizer" in effect.text
 
 
@@ -413,7 +416,9 @@ def test_the_row_whose_ctc_label_does_not_fit_is_named():
         return v1.nn.ctc_loss(labels, logits, [3, 3], time_major=False)
 
     stepper(loss_of)(ONES)
-    holds("the label in row 1 does not fit: its 3 symbols need 5 time steps, and there are 3")
+    holds(
+        "the label in row 1 of the batch does not fit: its 3 symbols need 5 time steps, and there are 3"
+    )
 
 
 # Blow-ups
@@ -455,6 +460,112 @@ def test_a_sustained_blow_up_is_said_once_before_any_nan(said):
     ]
 
 
+@tf2
+def test_a_rate_that_has_changed_is_given_with_its_updates():
+    optimizer = keras.optimizers.SGD(0.01)
+    step = stepper(tf.square, optimizer=optimizer)
+    for rate in (0.01, 1e20, 5):
+        optimizer.learning_rate.assign(rate)
+        step(ONES)
+    holds("The learning rate was 0.01 at update 1, N at update 2 and 5 at update 3.")
+    assert "at a learning rate of" not in text()
+
+
+@tf2
+def test_a_state_that_grows_at_each_turn_of_a_loop_is_said_to():
+    def powers(h):
+        return tf.while_loop(lambda _: True, lambda x: [x * 1e10], [h], maximum_iterations=9)
+
+    stepper(powers)(ONES)
+    holds("Its largest input had grown from N to N over the 4 times that this step ran it.")
+
+
+# What the inputs of the op were
+
+
+@tf2
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_variable_that_is_finite_and_yet_to_blame_is_named(eager):
+    norm = keras.layers.BatchNormalization(moving_variance_initializer=lambda *a, **k: -tf.ones(*a))
+    norm.trainable = False
+    fit([norm, keras.layers.Dense(1)], table(), eager=eager)
+    holds("Its input comes from '", "moving_variance', and not from the batch.")
+
+
+@tf2
+def test_a_batch_of_one_row_is_pointed_out():
+    stepper(lambda h: h / tf.math.reduce_variance(h, 0))(ONES[:1])
+    holds("The batch has only 1 row.")
+
+
+@tf2
+def test_a_constant_that_float16_cannot_hold_is_explained():
+    stepper(lambda h: tf.cast(h - 1, tf.float16) * -1e9)(ONES)
+    holds("It is a float16, in which any number beyond 65504, such as 1e9, becomes Inf.")
+
+
+@tf2
+def test_a_nan_that_only_xla_gives_is_named():
+    stepper(lambda h: tf.square(root(h)), xla)(0 * ONES)
+    holds("Born in the backward pass of Sqrt:", "the gradient of sqrt at 0 is infinite")
+
+
+# Updates by hand
+
+
+@tf2
+@every_way
+def test_an_update_without_an_optimizer_is_explained_once_it_spoils_the_weights(wrap):
+    weight = tf.Variable([1.0, 1.0])
+
+    @wrap
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(root(weight * x))
+        weight.assign_sub(0.1 * tape.gradient(loss, weight))
+
+    for value in (1, 0, 1, 1):
+        step(tf.constant(value * ONES))
+    holds("Born in the backward pass of Sqrt:", "No optimizer applied these gradients, but")
+    assert finding().update == 2
+
+
+@tf2
+@two_ways
+def test_bad_gradients_that_the_program_throws_away_raise_no_alarm(wrap, said):
+    weight = tf.Variable(0.0)
+
+    @wrap
+    def slope():
+        with tf.GradientTape() as tape:
+            loss = root(weight)
+        return tape.gradient(loss, weight)
+
+    slope(), slope()
+    assert not said()
+
+
+@tf2
+def test_a_program_with_no_optimizer_is_told_what_watch_cannot_do(said, monkeypatch):
+    monkeypatch.setattr(by_hand, "seen", type(by_hand.seen)())
+    safesummary.configure(bad_update="skip")
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.square(weight)
+        weight.assign_sub(tape.gradient(loss, weight))
+
+    step()
+    by_hand.say_if_nothing_was_watched()
+    assert said() == [
+        "safesummary: this step changes its weights without an optimizer, so it cannot be skipped.",
+        "safesummary: watch saw gradients, but no optimizer applied them. It cannot log, stop or "
+        "skip updates that are made by hand.",
+    ]
+
+
 # Notebooks and the report
 
 
@@ -482,8 +593,6 @@ def test_a_rerun_that_was_fixed_is_no_longer_diverged(log):
 
 
 def test_the_report_prefers_the_worker_that_saw_the_cause(log):
-    from safesummary._core.findings import ELSEWHERE
-
     with tf.Graph().as_default():
         writer = v1.summary.FileWriter(log.path)
         for step, words in [(5, f"so {ELSEWHERE}"), (9, "later"), (5, "the batch was bad")]:

@@ -36,15 +36,15 @@ def constant(op: Op) -> Tensor:
     return tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)
 
 
-def run_compiled(op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
+def compiled(op: Op) -> Callable[..., list[Tensor]]:
+    """The op alone, as a function that XLA compiles."""
     attrs = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
 
     def copy(*tensors: Tensor) -> list[Tensor]:
         return v1.get_default_graph().create_op(op.type, tensors, attrs=attrs).outputs
 
-    return tf.function(copy, jit_compile=True, autograph=False).get_concrete_function(*inputs)(
-        *inputs
-    )
+    function = tf.function(copy, jit_compile=True, autograph=False)
+    return lambda *inputs: function.get_concrete_function(*inputs)(*inputs)
 
 
 def listen(listener: Listener) -> None:

@@ -68,11 +68,15 @@ def diagnose(
     graph = update.gradients[0].graph
     found = [each for each in suspects(update, reading) if provenance.is_in(graph, each.tensor)]
     found.sort(key=lambda each: graphs.position(each.tensor.op) if each.kind == GRADIENT else -1)
-    replay = Replay(plan.compiled)
-    with eagerly(), unobserved(), tf.device(None):
-        values = replay.run(plan, given, [each.tensor for each in found])
-    pairs = ((each.kind, values.get(each.tensor.name)) for each in found)
-    return conclude(_sources(plan, given), replay, pairs)
+    for as_xla_does in (False, True)[: 1 + plan.compiled]:
+        replay = Replay(plan.compiled, as_xla_does)
+        with eagerly(), unobserved(), tf.device(None):
+            values = replay.run(plan, given, [each.tensor for each in found])
+        pairs = ((each.kind, values.get(each.tensor.name)) for each in found)
+        diagnosis = conclude(_sources(plan, given), replay, pairs)
+        if diagnosis.lineage or replay.problem:
+            break
+    return diagnosis
 
 
 def suspects(update: Update, reading: Reading) -> list[Suspect]:
@@ -90,6 +94,8 @@ def conclude(
 ) -> Diagnosis:
     """`replayed` has the kind of each suspect and its value in the replay, earliest first."""
     obstacle = "Run again op by op, the step was finite, so the op cannot be named."
+    if replay.as_xla_does:
+        obstacle += " It may be finite with jit_compile=False too."
     for kind, value in replayed:
         if value and value.lineage:
             return Diagnosis(sources, replay, kind, value.lineage)

@@ -47,7 +47,7 @@ class EagerUpdate:
 
         def receive(sink: _live.Sink | None, _: object) -> None:
             diagnose = unapplied.add_to(self._diagnose)
-            monitor.receive(sink, about, reading, clock.now(), diagnose)
+            monitor.receive(sink, about, reading, clock.read(), diagnose)
 
         def receive_histograms(sink: _live.Sink | None, _: object, found: Any) -> None:
             monitor.receive_histograms(sink, about, reading, found)

@@ -31,6 +31,8 @@ class Case(NamedTuple):
     scaling: tuple[int, float]
     """How many updates were skipped, and the highest loss scale."""
     is_logged: bool
+    is_one_of_several: bool
+    """Whether the program has other optimizers."""
 
 
 def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
@@ -45,7 +47,8 @@ def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
     elif culprit.origin not in ("batch", "weights"):
         if case.history.has_grown() or wording.overflowed(diagnosis):
             lines += list(wording.large_inputs(diagnosis))[:3]
-        lines += case.history.describe()
+        now = case.reading.number, case.reading.rate
+        lines += case.history.describe(now if case.about.has_rate else None)
         lines += wording.float16_epsilon(case.about) if case.history.has_grown() else ()
     return _finding(case, culprit, lines, diagnosis)
 
@@ -66,6 +69,17 @@ def of_weights(case: Case, initial: np.ndarray | None) -> Finding:
         return _finding(case, wording.Culprit(), lines, Diagnosis())
     lines += case.history.describe() if case.history.has_grown() else ()
     return _finding(case, wording.Culprit("optimizer", name), lines, Diagnosis())
+
+
+def of_update_by_hand(about: Description, reading: Reading, diagnosis: Diagnosis) -> Finding:
+    """For bad gradients that no optimizer took, after which the weights were not finite."""
+    case = Case(about, reading, None, History(), None, {}, (0, 0.0), False, False)
+    lines = [
+        *wording.explain(diagnosis, about, reading),
+        "No optimizer applied these gradients, but the weights then held NaN or Inf.",
+        "So watch counts each computation of gradients as an update.",
+    ]
+    return _finding(case, wording.culprit(diagnosis), lines, diagnosis)
 
 
 def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
@@ -112,6 +126,8 @@ def _headline(case: Case) -> str:
     about, reading, position = case[:3]
     details = [f"epoch {position.epoch}, batch {position.batch}"] if position else []
     details += [f"replica {about.replica}"] if about.replica else []
+    if case.is_one_of_several:
+        details.append(f"of the {about.optimizer} that trains '{about.names[0]}'")
     update = f"update {reading.number}" + (f" ({', '.join(details)})" if details else "")
     skipped, top_scale = case.scaling
     if about.scaled and not math.isfinite(reading.loss):

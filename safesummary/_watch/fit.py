@@ -2,51 +2,56 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from typing import Any, Callable, Sequence
+import weakref
+from typing import Any, Callable
 
-from .. import _tf
 from .._core import ledger
+from .._live import writer_thread
 from .._tf import tf
-from .._tf.types import Tensor
 from . import watcher
 from .history import Position
 
-_BATCHES = 1 << 32
+
+class _Progress:
+    """Where a model's `fit` was when it made the call whose readings are now being received."""
+
+    position: Position | None = None
+    steps_per_call = 1
+
+    def move_to(self, position: Position | None) -> None:
+        """The writer thread does it, in order with the readings, so the step needs no input."""
+        writer_thread.hand_over(functools.partial(setattr, self, "position", position), ())
 
 
 class _Fit(threading.local):
     callbacks: Any = None
     """Keras' `CallbackList`, while this thread is in `fit`."""
+    progress: _Progress | None = None
     epoch = 0
-    batch = 0
 
 
 _fit = _Fit()
-_steps_per_call: list[int] = []
-"""Of each `fit` in progress. Not in `_fit`, because a replica is traced on a thread of its own."""
+_by_model: weakref.WeakKeyDictionary[Any, _Progress] = weakref.WeakKeyDictionary()
+_in_progress: list[_Progress] = []
+"""Of each running `fit`. Not in `_fit`, because a replica runs on a thread of its own."""
 
 
 class Clock:
     """Dates the updates of one trace, whose readings may arrive several batches late."""
 
     def __init__(self) -> None:
-        self._last, self._repeats = 0, 0
-        self._per_call = _steps_per_call[-1] if _steps_per_call else 0
+        self._progress = _fit.progress or (_in_progress[-1] if _in_progress else _Progress())
+        self._last: Position | None = None
+        self._repeats = 0
 
-    def stamp(self) -> list[Tensor]:
-        """What to send along with a reading."""
-        return [_tf.at_call_time("watch_position", _now, tf.int64)] if self._per_call else []
-
-    def now(self) -> Position | None:
-        """For an eager update, whose reading is never late."""
-        return Position(_fit.epoch, _fit.batch) if _fit.epoch else None
-
-    def read(self, sent: Sequence[Tensor]) -> Position | None:
-        stamp = int(sent[0]) if sent else 0
-        self._last, self._repeats = stamp, self._repeats + 1 if stamp == self._last else 0
-        epoch, batch = divmod(stamp, _BATCHES)
-        return Position(epoch, batch + min(self._repeats, self._per_call - 1)) if epoch else None
+    def read(self) -> Position | None:
+        """Call it once for each reading."""
+        first = self._progress.position
+        self._last, self._repeats = first, self._repeats + 1 if first is self._last else 0
+        later = min(self._repeats, self._progress.steps_per_call - 1)
+        return first and Position(first.epoch, first.batch + later)
 
 
 def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +59,9 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
     vars(_fit).clear()
     steps = getattr(model, "steps_per_execution", 1)
     steps = getattr(model, "_steps_per_execution", steps)  # Keras 2's variable
-    _steps_per_call.append(int(steps.numpy() if hasattr(steps, "numpy") else steps or 1))
+    progress = _fit.progress = _by_model.setdefault(model, _Progress())
+    progress.steps_per_call = int(steps.numpy() if hasattr(steps, "numpy") else steps or 1)
+    _in_progress.append(progress)
     try:
         history = stock(model, *args, **kwargs)
     except (ledger.Diverged, tf.errors.OpError) as error:
@@ -63,7 +70,8 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
             _fit.callbacks.on_train_end()
         raise
     finally:
-        _steps_per_call.pop()
+        _in_progress.remove(progress)
+        progress.move_to(None)
         vars(_fit).clear()
         vars(_fit).update(outer)
     for attribute in list(vars(model).values()):  # a GAN has optimizers of its own
@@ -77,7 +85,8 @@ def begin_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, *a: Any,
 
 
 def begin_batch(stock: Callable[..., None], callbacks: Any, batch: int, *a: Any, **k: Any) -> None:
-    _fit.batch = batch + 1
+    if _fit.progress:
+        _fit.progress.move_to(Position(_fit.epoch, batch + 1))
     stock(callbacks, batch, *a, **k)
 
 
@@ -85,8 +94,3 @@ def end(stock: Callable[..., None], callbacks: Any, *args: Any, **kwargs: Any) -
     _fit.callbacks = None
     ledger.collect()  # the last readings, while a callback's writer is still open
     stock(callbacks, *args, **kwargs)
-
-
-def _now() -> Tensor:
-    with tf.device("cpu:0"):
-        return tf.constant(_fit.epoch * _BATCHES + _fit.batch, tf.int64)

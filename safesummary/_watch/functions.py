@@ -13,7 +13,7 @@ from .._core import options
 from .._tf import calls, control_flow, graphs, tf, v1, variables
 from .._tf.optimizers import Optimizer
 from .._tf.types import Graph
-from . import check, diagnosis, histograms, provenance, replay_plan, undo, watcher
+from . import by_hand, check, diagnosis, histograms, provenance, replay_plan, undo, watcher
 from .check import Judgement, Reading, Update
 from .description import describe
 from .diagnosis import Diagnosis
@@ -32,7 +32,7 @@ class _TracedCheck:
     """Judges an update, and at the alarm sets aside what is needed to run the step again."""
 
     def __init__(self, update: Update, owner: watcher.Watcher) -> None:
-        written = replay_plan.written_state(update.gradients)
+        written = replay_plan.written_state(update)
         self.written = [(handle, writer) for _, handle, writer in written]
         self.update = update._replace(state=replay_plan.checked_state(written))
         self._plan = replay_plan.make(self.update)
@@ -92,7 +92,7 @@ class TracedUpdate:
         diagnose, count = self._check.diagnose, len(update.weights)
 
         def receive(sink: _live.Sink | None, arrays: list[np.ndarray]) -> None:
-            reading, position = Reading.parse(arrays[0], count), clock.read(arrays[1:])
+            reading, position = Reading.parse(arrays[0], count), clock.read()
             explained = unapplied.add_to(lambda: diagnose(reading))
             owner.monitor.receive(sink, about, reading, position, explained)
 
@@ -101,7 +101,7 @@ class TracedUpdate:
 
         period = about.leads and about.options.watch_histograms
         with check.on_host():
-            _live.send([record, *clock.stamp()], receive)
+            _live.send([record], receive)
             due = period and tf.equal(self._judgement.memory.number % period, 0)
         if period:
             histograms.send(record, update.gradients, due, receive_histograms)
@@ -142,22 +142,26 @@ def _check_unapplied(graph: Graph) -> None:
         return
     written = {id(graphs.outermost(h)) for h in variables.handles_in(graph) if variables.writers(h)}
     for loss, gradients, weights in provenance.take_unapplied(graph):
-        if written.isdisjoint(key for weight in weights for key in variables.identities(weight)):
-            _check_gradients(Update(weights, gradients, [None] * len(weights), loss))
+        is_written = any(key in written for each in weights for key in variables.identities(each))
+        if not (is_written and provenance.has_update(graph)):  # as when SAM perturbs the weights
+            _check_gradients(Update(weights, gradients, [None] * len(weights), loss), is_written)
 
 
-def _check_gradients(update: Update) -> None:
-    traced = _TracedCheck(update, unapplied.watcher)
+def _check_gradients(update: Update, is_applied_by_hand: bool) -> None:
+    traced, by_hand.seen.gradients = _TracedCheck(update, unapplied.watcher), True
     judgement, _ = traced.build("apply")
-    count = len(update.weights)
-    if options.current().bad_update != "apply":
+    about = by_hand.describe_gradients(traced.update)
+    if is_applied_by_hand:
+        by_hand.say_it_cannot_skip()
+    elif about.options.bad_update != "apply":
         undo.put_back(judgement.spoils_state, traced.written)
+    record = check.conclude(traced.update, judgement)
+
+    def receive(_: _live.Sink | None, arrays: list[np.ndarray]) -> None:
+        reading = Reading.parse(arrays[0], len(about.names))
+        with quietly("could not name the op"):
+            unapplied.receive(about, reading, lambda: traced.diagnose(reading))
+
     with check.on_host():
-        record = tf.concat([judgement.figures, tf.zeros([count], tf.float64)], 0)
-
-        def receive(_: _live.Sink | None, arrays: list[np.ndarray]) -> None:
-            reading = Reading.parse(arrays[0], count)
-            unapplied.receive(reading, lambda: traced.diagnose(reading))
-
         _live.send([record], receive)
     _tf.on_every_call(unapplied.before_call)

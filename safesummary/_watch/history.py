@@ -58,32 +58,39 @@ class History:
         since = (earlier, earlier[:1])  # a slow blow-up becomes the usual size
         return any(blowup.has_blown_up(size, each) for each in since)
 
-    def describe(self) -> Iterator[str]:
-        """Whole sentences about the updates so far."""
+    def describe(self, now: tuple[int, float] | None = None) -> Iterator[str]:
+        """Whole sentences about the updates so far. `now` is the next one's number and rate."""
         if not self.points:
             return
+        rates = [(each.number, each.rate) for each in self.points if each.rate is not None]
+        rates += [now] if now else []
+        shown = [f"{rate:.3g}" for _, rate in rates]
+        is_steady = len(set(shown)) == 1
+        rate = f", at a learning rate of {shown[0]}" if is_steady and float(shown[0]) else ""
         last, sizes = self.points[-1], self._weights()
         if self.has_blown_up():
-            yield from self._blow_up()
+            yield from self._blow_up(rate)
         elif len(sizes) > 1 and last.weights:
             start = min(sizes) if self.has_grown() else sizes[0]
             course = "had grown" if self.has_grown() else "had not blown up"
             yield (
                 f"The weights {course}: their norm went from {start:.3g} to {last.weights:.3g} "
-                f"by update {last.number}{self._rate(self.points)}."
+                f"by update {last.number}{rate}."
             )
+        if shown and not is_steady:
+            yield _course_of_the_rate(rates)
         norms = [point.gradients for point in self.points]
         if len(norms) > 1:
             peak = max(self.points, key=lambda point: point.gradients)
             is_spike = peak.gradients > _NOTABLE * max(norms[0], norms[-1])
             spike = f", with a peak of {peak.gradients:.3g} at update {peak.number}" * is_spike
-            rate = "" if last.weights else self._rate(self.points)
+            rate = "" if last.weights else rate
             yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
 
-    def _blow_up(self) -> Iterator[str]:
+    def _blow_up(self, rate: str) -> Iterator[str]:
         sizes, last = self._weights(), self.points[-1]
         if len(sizes) == 1:
-            yield f"The weights had blown up to a norm of {last.weights:.3g}{self._rate([last])}."
+            yield f"The weights had blown up to a norm of {last.weights:.3g}{rate}."
             return
         usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
         calm = max(n for n, size in enumerate(sizes[:-1]) if size <= _NOTABLE * usual or not n)
@@ -92,7 +99,7 @@ class History:
         span = f"updates {first.number} to" if first is not last else "update"
         yield (
             f"The weights had blown up: their norm went from {sizes[calm]:.3g} to "
-            f"{last.weights:.3g} in {span} {last.number}{self._rate(self.points[: onset + 1])}."
+            f"{last.weights:.3g} in {span} {last.number}{rate}."
         )
         most = max((point.gradients for point in before), default=0.0)
         is_jump = len(before) > 2 and blowup.has_blown_up(first.gradients, [most])
@@ -108,11 +115,12 @@ class History:
         first = [] if self.initial is None else [self.initial]
         return first + [point.weights for point in self.points]
 
-    @staticmethod
-    def _rate(points: list[Point]) -> str:
-        rates = [point.rate for point in points if point.rate is not None]
-        if not rates or not rates[-1]:
-            return ""
-        if rates[-1] > _NOTABLE * min(rates):
-            return f", while the learning rate rose from {min(rates):.3g} to {rates[-1]:.3g}"
-        return f", at a learning rate of {rates[-1]:.3g}"
+
+def _course_of_the_rate(rates: list[tuple[int, float]]) -> str:
+    peak = max(rates, key=lambda pair: pair[1])
+    is_between = peak[1] > max(rates[0][1], rates[-1][1])
+    *earlier, last = (
+        f"{rate:.3g} at update {number}"
+        for number, rate in (rates[0], *[peak] * is_between, rates[-1])
+    )
+    return f"The learning rate was {', '.join(earlier)} and {last}."

@@ -59,6 +59,8 @@ class Birth:
         self.reason: str | None = None
         self.dropped_by: Step | None = None
         """An op of the forward pass that took the bad values and gave finite ones."""
+        self.made_from: list[frozenset[str] | None] = []
+        """As in the `Value` of each input of `step` that holds floats."""
         self.bad_rows: np.ndarray | None = None
         """Of an op's result: for each index of its first axis, whether that is not finite."""
 
@@ -83,6 +85,8 @@ class Value(NamedTuple):
     """Of a tensor of floats."""
     lineage: Lineage | None = None
     """Of a tensor that is not finite, or of a list that holds one."""
+    made_from: frozenset[str] | None = None
+    """The names of the variables that it depends on, if it depends on no data besides."""
 
 
 UNKNOWN = Value(None)
@@ -90,11 +94,13 @@ UNKNOWN = Value(None)
 
 def source(tensor: Tensor, kind: str, name: str = "", step: Step | None = None) -> Value:
     facts = describe(tensor)
+    is_setting = kind == "constant" and (facts is None or facts.size == 1)  # more may be data
+    made_from = frozenset([name]) if kind == "variable" else frozenset() if is_setting else None
     if facts is None or not facts.bad:
-        return Value(tensor, facts)
+        return Value(tensor, facts, None, made_from)
     birth = Birth(facts, step, kind, name)
     birth.value = np.asarray(tensor)
-    return Value(tensor, facts, Lineage(birth))
+    return Value(tensor, facts, Lineage(birth), made_from)
 
 
 class Tracker:
@@ -114,7 +120,9 @@ class Tracker:
         """Gives `outputs` their lineage. `again` runs the op on other inputs, if it can be."""
         self.note(step, inputs)
         spoiled = sorted((each for each in inputs if each.lineage), key=_gravity, reverse=True)
-        results = []
+        known = [each.made_from for each in inputs if each.made_from is not None]
+        is_known = again is not None and len(known) == len(inputs) and "Random" not in step.type
+        results, made_from = [], frozenset().union(*known) if is_known else None
         for index, tensor in enumerate(outputs):
             facts, lineage = describe(tensor), None
             if facts is not None and facts.bad:
@@ -124,7 +132,7 @@ class Tracker:
                 lineage = spoiled[0].lineage  # MaxPool gives the lowest float for a window of NaN
             elif facts is not None and step.type not in _MAKES_NO_USE and not index:
                 _note_dropped(step, spoiled)
-            results.append(Value(tensor, facts, lineage))
+            results.append(Value(tensor, facts, lineage, made_from))
         return results
 
     def note(self, step: Step, inputs: Sequence[Value]) -> None:
@@ -161,6 +169,7 @@ class Tracker:
         if parent is None or parent.lineage is None:
             birth = self.births[step] = Birth(facts, step, "opaque" if is_opaque else "op")
             birth.reason = None if is_opaque else reason()
+            birth.made_from = [each.made_from for each in inputs if each.facts]
             bad = ~np.isfinite(widened(result))
             birth.bad_rows = bad.reshape(len(bad), -1).any(1) if bad.ndim else None
             return Lineage(birth)

@@ -12,7 +12,8 @@ import weakref
 from typing import Iterator
 
 from .. import _live
-from .._core import ledger
+from .._core import ledger, messages
+from .._core.findings import Finding
 from .._tf import tf, v1
 
 _TAG = "watch/finding"
@@ -39,6 +40,12 @@ def next_rank(sink: _live.Sink | None) -> int:
 
 def prefix(rank: int) -> str:
     return "watch/" if rank == 1 else f"watch/optimizer_{rank}/"
+
+
+def announce(sink: _live.Sink | None, finding: Finding) -> None:
+    ledger.add_finding(finding)
+    messages.logger.warning("safesummary: %s", finding.text)
+    write_finding(sink, finding.text, finding.update)
 
 
 def write_finding(sink: _live.Sink | None, text: str, update: int) -> None:

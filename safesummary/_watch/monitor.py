@@ -58,6 +58,10 @@ class Monitor:
         return self._since_reset is not ledger.run_named("")
 
     @property
+    def is_in_use(self) -> bool:
+        return not self.is_new and not self.is_forgotten
+
+    @property
     def is_new(self) -> bool:
         return self._initial is None
 
@@ -137,12 +141,12 @@ class Monitor:
         reading: Reading,
         position: Position | None,
     ) -> findings.Case:
-        others = (each for each in list(_monitors) if each is not self and not each.is_forgotten)
+        others = [each for each in list(_monitors) if each is not self and each.is_in_use]
         spoiled = {key: update for each in others for key, update in each._spoiled.items()}
         previous = self._previous
         previous = previous if previous and previous.number < reading.number else None
         known = self._history, previous, spoiled, (self._skipped, self._top_scale)
-        return findings.Case(about, reading, position, *known, is_logged=sink is not None)
+        return findings.Case(about, reading, position, *known, sink is not None, bool(others))
 
     def _investigate(
         self, sink: _live.Sink | None, case: findings.Case, diagnose: Callable[[], Diagnosis]
@@ -164,9 +168,7 @@ class Monitor:
                 return
             finding = findings.of_weights(self._deferred, self._initial)
         self._finding, self._is_explained, self._deferred = finding, True, None
-        ledger.add_finding(finding)
-        messages.logger.warning("safesummary: %s", finding.text)
-        logs.write_finding(sink, finding.text, finding.update)
+        logs.announce(sink, finding)
 
     def _follow(self, about: Description, reading: Reading) -> None:
         self._previous, self._spoiled = reading, self._spoiled if _is_dead(reading) else {}

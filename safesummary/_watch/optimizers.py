@@ -10,7 +10,7 @@ from .._core.guard import Fault
 from .._tf import devices, graphs, optimizers, tf
 from .._tf.optimizers import Optimizer, Weight
 from .._tf.types import Tensor
-from . import provenance
+from . import by_hand, provenance
 from .check import LARGE_TABLE, Update
 from .eager import EagerUpdate
 from .functions import TracedUpdate, building, is_wanted
@@ -68,7 +68,7 @@ def _update(
     caller = owner, _tf.replica_id()
     if caller in _updating or not is_wanted():
         return proceed(gradients)
-    watched = None
+    watched, by_hand.seen.update = None, True
     with building(unwatched()):
         watched = _watch(optimizer, gradients, weights, done)
         if watched and watched.gate is not None:

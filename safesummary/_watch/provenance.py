@@ -191,6 +191,10 @@ def take_unapplied(graph: Graph) -> list[Differentiation]:
     return [each for each in found if each.weights and all(map(is_variable, each.weights))]
 
 
+def has_update(graph: Graph) -> bool:
+    return bool(state_of(graph, _OfGraph).spans[UPDATE])
+
+
 def has_gradients(graph: Graph) -> bool:
     return bool(state_of(graph, _OfGraph).differentiations)
 

@@ -84,7 +84,7 @@ def _ctc(
         needed = len(label) + int((label[1:] == label[:-1]).sum())
         if needed > steps[row]:
             return (
-                f"the label in row {row} does not fit: its {len(label)} symbols need {needed} "
+                f"the label in row {row} of the batch does not fit: its {len(label)} symbols need {needed} "
                 f"time steps, and there are {steps[row]}"
             )
     return None

@@ -22,6 +22,9 @@ _PASSES_ON = frozenset(
 _CONTROL_FLOW = ("Switch", "Enter", "Exit", "NextIteration", "LoopCond")
 _HARMLESS = ("Random", "TruncatedNormal", "Multinomial", "CudnnRNN", "LookupTableFind")
 """Stateful ops that change nothing that the program can see."""
+_MAY_DIFFER_UNDER_XLA = frozenset(
+    {"SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "Pow", "Rsqrt", "Exp", "Softplus", "Xlogy", "Xdivy"}
+)
 _MOST_TURNS = 100_000
 """A loop whose end depends on a random draw might otherwise never end."""
 
@@ -62,8 +65,10 @@ class Replay:
     redrawn: an op that drew other random numbers than it had in the step.
     """
 
-    def __init__(self, compiled: bool = False) -> None:
-        self.tracker, self._compiled = Tracker(), compiled
+    def __init__(self, compiled: bool = False, as_xla_does: bool = False) -> None:
+        """`as_xla_does` compiles each op with a singular point, where XLA's result may differ."""
+        self.tracker, self._compiled, self.as_xla_does = Tracker(), compiled, as_xla_does
+        self._compile = functools.lru_cache(None)(single_ops.compiled)
         self.problem: str | None = None
         self.redrawn: Step | None = None
         self._dataflow = functools.lru_cache(None)(lambda g: Dataflow(g.get_operations()))
@@ -197,14 +202,15 @@ class Replay:
 
     def _run_plain(self, op: Op, tensors: list[Tensor]) -> list[Tensor]:
         # From the same seed, XLA's stateless generators give other numbers than TensorFlow's own.
-        if self._compiled and op.type.startswith("Stateless"):
-            return single_ops.run_compiled(op, tensors)
+        is_singular = self.as_xla_does and op.type in _MAY_DIFFER_UNDER_XLA
+        if is_singular or (self._compiled and op.type.startswith("Stateless")):
+            return self._compile(op)(*tensors)
         try:
             return single_ops.run(op.type, self._attributes(op), len(op.outputs), tensors)
         except tf.errors.OpError:
             if not self._compiled:
                 raise
-            return single_ops.run_compiled(op, tensors)  # XLA gives NaN where a kernel raises
+            return self._compile(op)(*tensors)  # XLA gives NaN where a kernel raises
 
     def _apply(self, step: Step, function: Callable[..., Tensor], *inputs: Value) -> Value:
         if any(each.tensor is None for each in inputs):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Any, Iterable, NamedTuple
 
 from .._tf import graphs, in_xla, tf, variables
 from .._tf.types import Graph, Op, Tensor
@@ -82,13 +82,13 @@ def make(update: Update) -> ReplayPlan:
     return ReplayPlan(ops, list(by_key.values()), by_use, batch, input_names, in_xla())
 
 
-def written_state(gradients: Sequence[Tensor]) -> list[tuple[str, Handle, Op]]:
+def written_state(update: Update) -> list[tuple[str, Handle, Op]]:
     """What a function has written since its last update: the name, the handle, the first writer.
 
     That is the layers' own variables, and the floats that the gradients depend on. A metric is
     neither.
     """
-    graph = gradients[0].graph
+    graph = update.gradients[0].graph
     written = [(h, _since_last_update(variables.writers(h))) for h in variables.handles_in(graph)]
     written = [(handle, ops[0]) for handle, ops in written if ops]
     if not written:
@@ -96,11 +96,13 @@ def written_state(gradients: Sequence[Tensor]) -> list[tuple[str, Handle, Op]]:
     state = provenance.layer_state()
     of_layers = {id(variables.local_handle(each)) for each in state}
     names = provenance.variable_names(variables.used_by(graph), state)
-    behind = graphs.upstream(each.op for each in gradients)
+    behind = graphs.upstream(each.op for each in update.gradients)
+    trained = {key for weight in update.weights for key in variables.identities(weight)}
 
     def is_state(handle: Handle) -> bool:
         is_used = _is_float(handle) and not behind.isdisjoint(handle.consumers())
-        return id(graphs.outermost(handle)) in of_layers or is_used
+        identity = id(graphs.outermost(handle))
+        return identity not in trained and (identity in of_layers or is_used)
 
     return [
         (names.get(id(graphs.outermost(handle))) or handle.op.name, handle, writer)

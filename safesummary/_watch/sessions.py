@@ -20,7 +20,7 @@ from .._tf import graphs, state_of, tf, v1, variables
 from .._tf.optimizers import Optimizer
 from .._tf.types import Graph, Op, Tensor
 from .._tf.variables import Variable
-from . import check, diagnosis, histograms, provenance, replay_plan
+from . import by_hand, check, diagnosis, histograms, provenance, replay_plan
 from .check import Memory, Reading, Update
 from .description import describe
 from .evidence import Evidence
@@ -190,6 +190,7 @@ def run(
     **k: Any,
 ) -> Any:
     route = _Route([], [], [])
+    by_hand.seen.gradients |= provenance.has_gradients(session.graph)
     if state_of(session.graph, _OfGraph).updates:
         # If variables are not initialized, the program's own run will say so.
         with quietly(unwatched()), contextlib.suppress(tf.errors.FailedPreconditionError):

@@ -13,7 +13,7 @@ from .._core import options
 from .._tf import frames, graphs, single_ops, tf, variables
 from .._tf.types import Tensor
 from .._tf.variables import Handle, Variable
-from . import check, diagnosis, lineage, provenance, resources
+from . import by_hand, check, diagnosis, lineage, provenance, resources
 from .diagnosis import Diagnosis, Sources
 from .facts import describe
 from .provenance import Differentiation, quietly
@@ -36,6 +36,8 @@ class Gradients(NamedTuple):
     """For the first tape that was not finite."""
     calls: int
     bad_call: int
+    bad_reading: check.Reading | None = None
+    """Of that first tape, in case no optimizer takes its gradients."""
 
 
 class _Thread(threading.local):
@@ -126,18 +128,7 @@ def _close() -> None:
 
 
 def _hold(recording: Recording, found: Differentiation, watched: Sequence[Variable]) -> None:
-    used = {id(each): each for each in recording.outside.values() if each.dtype == tf.resource}
-    used.update(recording.written)
-    state = (
-        _layer_state(used) if recording.written or options.current().bad_update != "apply" else {}
-    )
-    earlier = [
-        (used[key], recording.first_reads[key]) for key in state if key in recording.first_reads
-    ]
-    written = [
-        (name, variables.read(used[key])) for key, name in state.items() if key in recording.written
-    ]
-    written = [(name, value) for name, value in written if value.dtype.is_floating]
+    written, earlier = _state(recording)
     loss = None if found.loss is None else tf.reduce_sum(tf.stop_gradient(found.loss))
 
     kinds = [diagnosis.LOSS] * (loss is not None) + [diagnosis.STATE] * len(written)
@@ -150,13 +141,34 @@ def _hold(recording: Recording, found: Differentiation, watched: Sequence[Variab
     provenance.running.batch = None
     key = frozenset(id(variables.unwrapped(each)) for each in found.weights)
     before = _thread.waiting.pop(key, Gradients(None, [], [], None, 0, 0))
-    calls = before.calls + 1
+    calls, by_hand.seen.gradients = before.calls + 1, True
+    update = check.Update(found.weights, found.gradients, [None] * len(found.weights), loss)
+    reading = None
+    if before.diagnose and before.bad_reading:
+        reading = before.bad_reading
+        if not np.isfinite(check.weight_squares(update.weights, update.rows)).all():
+            by_hand.announce(by_hand.describe_gradients(update), reading, before.diagnose)
+    elif diagnose:
+        judgement = check.judge(update, check.Memory(before.calls), "apply")
+        reading = check.Reading.parse(check.conclude(update, judgement), len(update.weights))
     if before.diagnose and any(map(_is_bad, (value for _, value in before.state))):
         written, earlier = before.state, before.earlier_state
     bad = (before.diagnose, calls, before.bad_call) if before.diagnose else (diagnose, calls, calls)
-    _thread.waiting[key] = Gradients(loss, written, earlier, *bad)
+    _thread.waiting[key] = Gradients(loss, written, earlier, *bad, reading)
     for stale in list(_thread.waiting)[:-_MOST_WAITING]:
         del _thread.waiting[stale]
+
+
+def _state(recording: Recording) -> tuple[list[tuple[str, Tensor]], list[tuple[Handle, Tensor]]]:
+    """The `state` and the `earlier_state` of its `Gradients`."""
+    if not recording.written and options.current().bad_update == "apply":
+        return [], []
+    used = {id(each): each for each in recording.outside.values() if each.dtype == tf.resource}
+    used.update(recording.written)
+    names, first = _layer_state(used), recording.first_reads
+    written = [(names[key], variables.read(used[key])) for key in recording.written if key in names]
+    floats = [(name, value) for name, value in written if value.dtype.is_floating]
+    return floats, [(used[key], first[key]) for key in names if key in first]
 
 
 def _layer_state(handles: dict[int, Handle]) -> dict[int, str]:

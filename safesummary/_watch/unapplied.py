@@ -8,9 +8,14 @@ from __future__ import annotations
 
 from typing import Callable
 
+import numpy as np
+
 from .._core import ledger
+from . import by_hand
 from .check import Reading
+from .description import Description
 from .diagnosis import Diagnosis
+from .monitor import Monitor
 from .watcher import Watcher
 
 Diagnose = Callable[[], Diagnosis]
@@ -21,13 +26,15 @@ class _Unapplied:
         self.watcher = Watcher()
         """All functions that compute such gradients share its variables."""
         self._calls = 0
-        self._bad: tuple[int, Diagnose] | None = None
+        self._bad: tuple[int, Diagnose, Description, Reading] | None = None
         self._is_used_up = False
 
-    def receive(self, reading: Reading, diagnose: Diagnose) -> None:
+    def receive(self, about: Description, reading: Reading, diagnose: Diagnose) -> None:
         self._calls += 1
         if reading.alarm:
-            self._bad = self._bad or (self._calls, diagnose)
+            self._bad = self._bad or (self._calls, diagnose, about, reading)
+        if self._bad and self._bad[2] is about and not np.isfinite(reading.weights).all():
+            by_hand.announce(about, self._bad[3], self._bad[1])
 
     def add_to(self, own: Diagnose) -> Diagnose:
         """Gives an update's diagnosis, which may lead back to gradients that were received."""
@@ -46,10 +53,11 @@ class _Unapplied:
 
     def before_call(self) -> None:
         """Once an update has had its chance to read the evidence, other evidence may replace it."""
-        if self._is_used_up:
+        if self._is_used_up or self.watcher.monitor.is_forgotten:
             ledger.collect()
             self._is_used_up, self._bad = False, None
-            self.watcher.clear_alarm()
+            self.watcher.clear_alarm(count_afresh=self.watcher.monitor.is_forgotten)
+            self.watcher.monitor = Monitor()
 
 
 unapplied = _Unapplied()

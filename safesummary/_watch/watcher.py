@@ -65,11 +65,12 @@ class Watcher:
             self.monitor.expect_evidence()
         self.monitor.stop_if_diverged()
 
-    def clear_alarm(self) -> None:
+    def clear_alarm(self, count_afresh: bool = False) -> None:
         self.eager_memory = {key: each.cleared() for key, each in self.eager_memory.items()}
         for variable in self._memories.values():
             with tf.device(None), tf.device(variable.device):
-                variable.assign(list(check.Memory(*variable.numpy()).cleared()))
+                memory = check.Memory(*() if count_afresh else variable.numpy())
+                variable.assign(np.float64(memory.cleared()))
 
 
 _watchers: dict[int, Watcher] = {}

@@ -8,6 +8,7 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
+from .._core import blowup
 from .._core.findings import ELSEWHERE
 from .._tf import frames, variables
 from . import provenance, reasons
@@ -93,6 +94,8 @@ def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Itera
         yield from _hidden(lineage, replay.tracker)
     if birth.kind in ("op", "opaque"):
         yield from _cleared(diagnosis, about, reading)
+        if replay.as_xla_does:
+            yield "This shows only under XLA: TensorFlow's own kernels give a finite result there."
         if replay.redrawn and birth.kind == "op":
             yield "These values are from a replay that could not repeat all random draws."
 
@@ -179,6 +182,8 @@ def _source(lineage: Lineage) -> Iterator[str]:
     held = _held_by(birth)
     if birth.kind == "batch":
         yield f"The batch was already bad: {birth.name} has {found}."
+        if birth.value.ndim:
+            yield "Rows count within this batch, so shuffled data has them elsewhere."
     elif birth.kind == "variable":
         yield f"The variable '{birth.name}' already held {found} when the step began."
     elif held and birth.step:
@@ -195,6 +200,8 @@ def _source(lineage: Lineage) -> Iterator[str]:
         found = _kinds(birth.facts) if birth.facts.like_a_mask else found
         sentence = f"A constant {shape}already held {found}"
         yield from _located(sentence + ". It is used", step.place()) if step else [sentence + "."]
+        if birth.facts.dtype.name == "float16" and not birth.facts.nan:
+            yield "It is a float16, in which any number beyond 65504, such as 1e9, becomes Inf."
 
 
 def _held_by(birth: Birth) -> list[str]:
@@ -224,11 +231,36 @@ def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
         )
         inputs, reason = tracker.inputs_of(step), birth.reason
     yield from _inputs(inputs, reason)
+    if not is_mapped:
+        yield from _made_from(birth)
+        yield from _growth_in_a_loop(birth, tracker)
     rows, batch = birth.bad_rows, diagnosis.sources.batch.values()
     if rows is not None and not rows.all() and any(x.shape[:1] == rows.shape for x in batch):
         yield f"The result is bad only in {_along(rows, 0, 'row')} of {len(rows)}."
+    if {x.shape[0] for x in batch if x.ndim} == {1} and any(x.ndim > 1 for x in batch):
+        yield "The batch has only 1 row."
     if birth.kind == "opaque":
         yield f"What came out held {_kinds(birth.facts)}. Watch could not repeat its insides."
+
+
+def _made_from(birth: Birth) -> Iterator[str]:
+    for which, names in zip(("first ", "second ", "third "), birth.made_from):
+        if names and len(names) <= 2:
+            subject = f"Its {which * (len(birth.made_from) > 1)}input"
+            listed = _listed([f"'{name}'" for name in sorted(names)])
+            yield f"{subject} comes from {listed}, and not from the batch."
+
+
+def _growth_in_a_loop(birth: Birth, tracker: Tracker) -> Iterator[str]:
+    assert birth.step is not None
+    runs = [inputs for _, inputs in tracker.runs[birth.step.op][: birth.step.run + 1]]
+    sizes = [max((abs(x) for f in run if f for x in f.range or ()), default=0.0) for run in runs]
+    is_gradual = len(sizes) > 2 and blowup.has_blown_up(sizes[-2], sizes[:1])
+    if is_gradual and reasons.OVERFLOWS in (birth.reason or ""):
+        yield (
+            f"Its largest input had grown from {sizes[0]:.3g} to {sizes[-1]:.3g} "
+            f"over the {len(sizes)} times that this step ran it."
+        )
 
 
 def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
