@@ -278,6 +278,8 @@ def test_gradients_that_are_accumulated_by_hand_lead_back_to_their_op(way):
         step(tf.constant([y, 3.0]), tf.constant(index == 2))
     if way != "branch":
         (tf.function(update) if way == "two functions" else update)()
+    for _ in range(2):  # the weights are now NaN, which is no new finding
+        safesummary.status(), step(tf.ones([2]), tf.constant(False))
     holds("in call 3 since the previous update", "Born in RealDiv", "it divided by 0")
 
 

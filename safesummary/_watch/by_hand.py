@@ -6,7 +6,7 @@ import atexit
 from typing import Callable
 
 from .._core import ledger, options
-from . import findings, logs
+from . import findings, logs, monitor
 from .check import Reading, Update
 from .description import Description, describe
 from .diagnosis import Diagnosis
@@ -31,7 +31,10 @@ def describe_gradients(update: Update) -> Description:
 
 def announce(about: Description, reading: Reading, diagnose: Callable[[], Diagnosis]) -> None:
     """Explains, once, bad gradients that have reached the weights past every optimizer."""
-    if ledger.is_news("watch", "by hand"):
+    # Once an optimizer has spoiled the weights, all later gradients are bad for that reason.
+    spoiled = monitor.spoiled_weights()
+    is_explained = any(key in spoiled for keys in about.identities for key in keys)
+    if not is_explained and ledger.is_news("watch", "by hand"):
         finding = findings.of_update_by_hand(about, reading, diagnose())
         logs.announce(logs.likeliest_sink(), finding)
 

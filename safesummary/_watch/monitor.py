@@ -142,10 +142,9 @@ class Monitor:
         position: Position | None,
     ) -> findings.Case:
         others = [each for each in list(_monitors) if each is not self and each.is_in_use]
-        spoiled = {key: update for each in others for key, update in each._spoiled.items()}
         previous = self._previous
         previous = previous if previous and previous.number < reading.number else None
-        known = self._history, previous, spoiled, (self._skipped, self._top_scale)
+        known = self._history, previous, spoiled_weights(but=self), (self._skipped, self._top_scale)
         return findings.Case(about, reading, position, *known, sink is not None, bool(others))
 
     def _investigate(
@@ -255,6 +254,12 @@ class Monitor:
         if writer not in self._ranks:
             self._ranks[writer] = self._rank or logs.next_rank(sink)
         return logs.prefix(self._ranks[writer])
+
+
+def spoiled_weights(but: Monitor | None = None) -> dict[int, str]:
+    """By identity, the weights that an optimizer's update has left not finite, and which update."""
+    current = (each for each in list(_monitors) if each is not but and each.is_in_use)
+    return {key: update for each in current for key, update in each._spoiled.copy().items()}
 
 
 def _is_dead(reading: Reading) -> bool:

@@ -84,8 +84,8 @@ def _ctc(
         needed = len(label) + int((label[1:] == label[:-1]).sum())
         if needed > steps[row]:
             return (
-                f"the label in row {row} of the batch does not fit: its {len(label)} symbols need {needed} "
-                f"time steps, and there are {steps[row]}"
+                f"the label in row {row} of the batch does not fit: "
+                f"its {len(label)} symbols need {needed} time steps, and there are {steps[row]}"
             )
     return None
 

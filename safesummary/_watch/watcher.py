@@ -70,7 +70,7 @@ class Watcher:
         for variable in self._memories.values():
             with tf.device(None), tf.device(variable.device):
                 memory = check.Memory(*() if count_afresh else variable.numpy())
-                variable.assign(np.float64(memory.cleared()))
+                variable.assign(np.array(memory.cleared(), np.float64))
 
 
 _watchers: dict[int, Watcher] = {}
