@@ -418,9 +418,7 @@ def test_the_row_whose_ctc_label_does_not_fit_is_named():
         return v1.nn.ctc_loss(labels, logits, [3, 3], time_major=False)
 
     stepper(loss_of)(ONES)
-    holds(
-        "the label in row 1 of the batch does not fit: its 3 symbols need 5 time steps, and there are 3"
-    )
+    holds("row 1 of the batch does not fit: its 3 symbols need 5 time steps, and there are 3")
 
 
 # Blow-ups

@@ -46,9 +46,14 @@ def stack() -> Stack:
 
 def user_frame(frames: Iterable[Any] | None) -> Line | None:
     """The user's innermost line in a `Stack`. That of an installed package is the second choice."""
-    lines = (Line(frame[0], frame[1]) for frame in reversed(list(frames or ())))
+    lines = map(_line_of, reversed(list(frames or ())))
     own = [line for line in lines if is_users(line.file)]
     return min(own, key=lambda line: _is_installed(line.file), default=None)
+
+
+def _line_of(frame: Any) -> Line:
+    """On TensorFlow 1.15 an op's frames are tuples, and those of `stack()` have only attributes."""
+    return Line(*frame[:2]) if isinstance(frame, tuple) else Line(frame.filename, frame.lineno)
 
 
 def running_line(inside: CodeType | None = None) -> Line | None:

@@ -47,6 +47,7 @@ def say_it_cannot_skip() -> None:
 @atexit.register
 def say_if_nothing_was_watched() -> None:
     if seen.gradients and not seen.update and options.current().watch:
+        ledger.collect()  # so that a finding comes first
         ledger.say(
             "watch saw gradients, but no optimizer applied them. It cannot log, stop or skip "
             "updates that are made by hand."

@@ -56,7 +56,9 @@ class _Unapplied:
         if self._is_used_up or self.watcher.monitor.is_forgotten:
             ledger.collect()
             self._is_used_up, self._bad = False, None
-            self.watcher.clear_alarm(count_afresh=self.watcher.monitor.is_forgotten)
+            is_reset = self.watcher.monitor.is_forgotten
+            self._calls = 0 if is_reset else self._calls
+            self.watcher.clear_alarm(count_afresh=is_reset)
             self.watcher.monitor = Monitor()
 
 

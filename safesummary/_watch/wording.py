@@ -225,6 +225,7 @@ def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
         yield from _at("Born in the backward pass of", step, with_nesting=is_same_run)
         inputs = tracker.inputs_of(step) if is_same_run else []
         reason = reasons.backward(step.type, inputs, birth.facts) if inputs else None
+        reason = reason or (tracker.births[step].reason if step in tracker.births else None)
     else:
         yield from _at(
             "Born during the backward pass, in" if step.is_backward() else "Born in", step
