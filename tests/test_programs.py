@@ -123,3 +123,20 @@ def test_a_program_written_against_0_1_0_gets_the_same_results(log):
     found = json.loads(succeeded(python(PROGRAMS / "against_0_1.py", log.path)).stdout)
     found["records"] = [each for each in found["records"] if not each.startswith("!")]
     assert found == json.loads((ROOT / "tests/fixtures/0.1.0/program.json").read_text())
+
+
+@pytest.mark.tf2
+def test_and_so_does_one_written_against_0_2_0(log):
+    found = json.loads(succeeded(python(PROGRAMS / "against_0_2.py", log.path)).stdout)
+    del found["nonfinite"]["watch/weight_norm"]  # a tag that came later
+    found["records"] = [each for each in found["records"] if "watch/weight_norm" not in each]
+    assert found == json.loads((ROOT / "tests/fixtures/0.2.0/program.json").read_text())
+
+
+def test_the_logs_that_0_2_0_wrote_of_it_get_the_same_report():
+    logs = ROOT / "tests" / "fixtures" / "0.2.0"
+    now = json.loads(safesummary.report(logs).to_json())["runs"]
+    then = json.loads((logs / "report.json").read_text())
+    for run in then:
+        del run["advice"]
+    assert [{key: new[key] for key in old} for new, old in zip(now, then)] == then
