@@ -58,10 +58,8 @@ class Misspeller(ast.NodeTransformer):
     def visit_Attribute(self, node):
         owner = getattr(node.value, "id", None)
         self.generic_visit(node)
-        is_namedtuples = node.attr in ("_replace", "_fields", "_asdict", "_make")
-        if owner in self.modules or (
-            is_private(node.attr) and owner != "self" and not is_namedtuples
-        ):
+        is_pythons = node.attr in ("_replace", "_fields", "_asdict", "_make", "_getframe")
+        if owner in self.modules or (is_private(node.attr) and owner != "self" and not is_pythons):
             node.value, node.attr = self.note(node.attr, node.value), self.spell(node.attr)
         return node
 
@@ -150,7 +148,7 @@ def fit(summary, logs):
     model.fit(x, 2 * x, batch_size=1, shuffle=False, verbose=0, callbacks=callbacks)
     trained = model.get_weights()[0].tolist()
     manager.save()
-    model.fit(x * NAN, x, batch_size=1, verbose=0, callbacks=callbacks[1:])
+    model.fit(x * NAN, x, batch_size=1, verbose=0, callbacks=callbacks)
     return trained
 
 
@@ -179,7 +177,8 @@ def run(program, spoilt):
             result["findings"] = [each.text for each in summary.status().findings]
             paths = sorted(glob.glob(logs + "/**/*tfevents*", recursive=True))
             events = (event for path in paths for event in v1.train.summary_iterator(path))
-            result["tags"] = sorted(value.tag for event in events for value in event.summary.value)
+            tags = (value.tag for event in events for value in event.summary.value)
+            result["tags"] = sorted(tag for tag in tags if tag != "!nonfinite/tags")
             result["kept"] = (
                 sorted(os.listdir(logs + "/last_finite"))
                 if os.path.isdir(logs + "/last_finite")
@@ -209,7 +208,9 @@ def fault(program, name):
         return found["crash"]
     if found["weights"] != expected["weights"]:
         return "the weights differ"
-    differs = [key for key in ("tags", "findings", "kept") if found[key] != expected[key]]
+    differs = [
+        (found[x], expected[x]) for x in ("tags", "findings", "kept") if found[x] != expected[x]
+    ]
     is_told = set(found["said"]) - set(expected["said"])
     return f"nothing was said, but these differ: {differs}" if differs and not is_told else None
 
