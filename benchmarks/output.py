@@ -139,7 +139,7 @@ def comparison(title, rows, cell=_time):
     for case, by_name in cases.items():
         lines.append([case, *(cell(by_name.get(name, {})) for name in names)])
         if with_ratio:
-            stock = by_name["stock"].get("ms")
+            stock = by_name.get("stock", {}).get("ms")
             lines[-1].append(f"{stock / by_name['safesummary']['ms']:.1f}x" if stock else "")
     return table(title, ["", *names, *(["stock / ours"] if with_ratio else [])], lines)
 
