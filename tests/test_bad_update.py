@@ -10,7 +10,7 @@ import socket
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_V1, NAN, ROOT, python, succeeded, v1
+from support import IS_V1, NAN, ROOT, needs_estimator, python, succeeded, v1
 from test_docs import blocks
 from test_watch import ONES, adam_without_epsilon, root, stepper, xla
 from test_watch_causes import two_replicas
@@ -128,10 +128,10 @@ def each_of(ways):
     return pytest.mark.parametrize("train", cases)
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, to_the_bit=True):
     assert len(found) == len(expected)
     for one, other in zip(found, expected):
-        if np.asarray(one).dtype.kind == "f":  # XLA may fuse the step otherwise
+        if np.asarray(one).dtype.kind == "f" and not to_the_bit:
             np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-7)
         else:
             np.testing.assert_array_equal(one, other)
@@ -142,7 +142,7 @@ def test_a_skipped_batch_leaves_the_run_of_stock_without_that_batch(train):
     expected, _ = train(GOOD)
     safesummary.install(bad_update="skip")
     found, error = train(ALL)
-    assert_same(found, expected)
+    assert_same(found, expected, to_the_bit=train is not WAYS["fit with XLA"])
     status = safesummary.status()
     (finding,) = status.findings
     assert (error, status.skipped_updates, status.nonfinite) == (None, 1, {})
@@ -155,7 +155,7 @@ def test_stop_leaves_the_model_from_before_the_bad_update(train):
     expected, _ = train([0, 1])
     safesummary.install(bad_update="stop")
     found, error = train(ALL)
-    assert_same(found, expected)
+    assert_same(found, expected, to_the_bit=train is not WAYS["fit with XLA"])
     assert (error.step, error.finding) == (3, *safesummary.status().findings)
     assert str(error).startswith("safesummary: stopping: update 3 was not finite, and was not")
     assert "The batch was already bad" in str(error)
@@ -225,6 +225,23 @@ def test_the_log_the_report_and_the_digest_count_the_skips(log, said):
     assert str(report).startswith("Run train: survived: 3 updates skipped, and training went on")
     ledger.say_digest()
     assert said()[-1] == "safesummary: this run skipped 3 of its updates, as `bad_update` asked."
+
+
+@needs_estimator
+def test_an_estimator_skips_its_bad_batch(tmp_path):
+    def model_fn(features, mode):
+        loss = tf.reduce_mean(tf.square(features * v1.get_variable("w", initializer=1.0)))
+        train = v1.train.AdamOptimizer().minimize(loss, v1.train.get_global_step())
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train)
+
+    def train(batches, directory):
+        estimator = tf.estimator.Estimator(model_fn, str(tmp_path / directory))
+        estimator.train(lambda: tf.data.Dataset.from_tensor_slices(BATCHES[batches]))
+        return {name: estimator.get_variable_value(name) for name in estimator.get_variable_names()}
+
+    expected = train(GOOD, "stock")
+    safesummary.install(bad_update="skip", estimator_nan_loss="continue")
+    assert train(ALL, "skipping") == expected
 
 
 def test_it_says_before_the_first_step_where_it_cannot_skip(said):
@@ -303,7 +320,7 @@ def test_the_saved_weights_are_those_from_before_the_update(train, tmp_path):
         for name in weights
         if name.endswith(("first/kernel", "kernel")[IS_V1 or train is session])
     )
-    assert_same([weights[first]], expected[:1])
+    assert_same([weights[first]], expected[:1], to_the_bit=False)
 
 
 @tf2

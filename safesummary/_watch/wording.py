@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -17,8 +17,19 @@ from .description import Code, Description
 from .diagnosis import RATE, Diagnosis
 from .facts import Facts, widened
 from .lineage import Birth, Lineage, Place, Step, Tracker
+from .phrases import (
+    MOST_LISTED,
+    bad_along,
+    bad_places,
+    by_number,
+    ending_with,
+    is_finite,
+    kinds,
+    listed,
+    not_finite,
+    place_of,
+)
 
-_MOST_LISTED = 5
 _LARGE = 100
 """Inputs are rarely meant to be larger, so beside an overflow such a batch is pointed out."""
 _FLOAT16_NORMAL = 6.2e-5
@@ -72,7 +83,7 @@ def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Itera
     if diagnosis.is_from_elsewhere:
         yield symptoms(about, reading)
         holder = f"the variable '{birth.name}'" if birth.kind == "variable" else birth.name
-        yield f"They came from {holder}, which already held {_kinds(birth.facts)}."
+        yield f"They came from {holder}, which already held {kinds(birth.facts)}."
         yield "Watch did not see where that was computed."
         return
     if diagnosis.earlier_call:
@@ -101,7 +112,7 @@ def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Itera
 
 
 def symptoms(about: Description, reading: Reading) -> str:
-    bad = _not_finite(about.names, reading.gradients)
+    bad = not_finite(about.names, reading.gradients)
     loss = "" if np.isfinite(reading.loss) else f"The loss is {reading.loss}. "
     if not bad:
         return loss + "The gradients are finite."
@@ -111,17 +122,17 @@ def symptoms(about: Description, reading: Reading) -> str:
 
 
 def spoiled_by_optimizer(about: Description, reading: Reading) -> Iterator[str]:
-    bad = _not_finite(about.names, reading.weights)
-    names = _listed([f"'{name}'" for name in bad])
+    bad = not_finite(about.names, reading.weights)
+    names = listed([f"'{name}'" for name in bad])
     if about.has_other_workers:
-        yield f"This worker's gradients were finite, but after the update {names} {_be(bad)} not."
+        yield f"This worker's gradients were finite, but after the update {names} {by_number(bad)} not."
         yield f"All workers' gradients are summed, so {ELSEWHERE}."
         return
     checked = "loss and the gradients" if about.has_loss else "gradients"
     yield f"The {checked} were finite, but the optimizer's update left NaN or Inf in {names}."
     rate = [f"learning rate {reading.rate:.3g}"] * about.has_rate
     settings = [f"{name} {value:g}" for name, value in about.settings.items()]
-    yield f"The optimizer is {about.optimizer}" + _with(rate + settings)
+    yield f"The optimizer is {about.optimizer}" + ending_with(rate + settings)
     if about.settings.get("epsilon") == 0:
         yield "With an epsilon of 0, it divides 0 by 0 where a gradient has only been 0."
     yield from float16_epsilon(about)
@@ -148,7 +159,7 @@ def large_inputs(diagnosis: Diagnosis) -> Iterator[str]:
             if abs(values[index]) >= _LARGE:
                 typical = np.median(abs(values))
                 yield (
-                    f"{name} reaches {values[index]:.3g}{_index(index)}; "
+                    f"{name} reaches {values[index]:.3g}{place_of(index)}; "
                     f"the median size of its values is {typical:.3g}."
                 )
 
@@ -169,16 +180,16 @@ def _beyond_the_loss(about: Description, reading: Reading) -> Iterator[str]:
             yield from _code(f"The learning rate is {reading.rate}. It comes from", about.schedule)
         else:
             yield f"The learning rate is {reading.rate}."
-    state = _not_finite(about.state_names, reading.state)
+    state = not_finite(about.state_names, reading.state)
     if state and np.isfinite(reading.loss):
-        names = _listed([f"'{name}'" for name in state])
+        names = listed([f"'{name}'" for name in state])
         yield f"The forward pass wrote NaN or Inf to {names}."
 
 
 def _source(lineage: Lineage) -> Iterator[str]:
     birth = lineage.birth
     assert birth.value is not None
-    found = f"{_kinds(birth.facts)}{_where(birth.value, is_batch=birth.kind != 'variable')}"
+    found = f"{kinds(birth.facts)}{bad_places(birth.value, is_batch=birth.kind != 'variable')}"
     held = _held_by(birth)
     if birth.kind == "batch":
         yield f"The batch was already bad: {birth.name} has {found}."
@@ -188,8 +199,8 @@ def _source(lineage: Lineage) -> Iterator[str]:
         yield f"The variable '{birth.name}' already held {found} when the step began."
     elif held and birth.step:
         layer = birth.step.place().layers[0]
-        found = f"{_kinds(birth.facts)}{_where(birth.value.squeeze(), is_batch=False)}"
-        names = _listed([f"'{name}'" for name in held])
+        found = f"{kinds(birth.facts)}{bad_places(birth.value.squeeze(), is_batch=False)}"
+        names = listed([f"'{name}'" for name in held])
         yield f"The layer '{layer.name}' ({layer.kind.__name__}) already held {found}, in {names}."
         if hasattr(layer.kind, "adapt"):
             yield "Such a layer gets these values from `adapt`, so look at the data given to that."
@@ -197,7 +208,7 @@ def _source(lineage: Lineage) -> Iterator[str]:
         is_named = birth.step and (birth.step.type == "Const" or not lineage.first_use)
         step = birth.step if is_named else lineage.first_use
         shape = f"of shape {birth.value.shape} " * bool(birth.value.ndim)
-        found = _kinds(birth.facts) if birth.facts.like_a_mask else found
+        found = kinds(birth.facts) if birth.facts.like_a_mask else found
         sentence = f"A constant {shape}already held {found}"
         yield from _located(sentence + ". It is used", step.place()) if step else [sentence + "."]
         if birth.facts.dtype.name == "float16" and not birth.facts.nan:
@@ -237,18 +248,18 @@ def _birth(birth: Birth, diagnosis: Diagnosis) -> Iterator[str]:
         yield from _growth_in_a_loop(birth, tracker)
     rows, batch = birth.bad_rows, diagnosis.sources.batch.values()
     if rows is not None and not rows.all() and any(x.shape[:1] == rows.shape for x in batch):
-        yield f"The result is bad only in {_along(rows, 0, 'row')} of {len(rows)}."
+        yield f"The result is bad only in {bad_along(rows, 0, 'row')} of {len(rows)}."
     if {x.shape[0] for x in batch if x.ndim} == {1} and any(x.ndim > 1 for x in batch):
         yield "The batch has only 1 row."
     if birth.kind == "opaque":
-        yield f"What came out held {_kinds(birth.facts)}. Watch could not repeat its insides."
+        yield f"What came out held {kinds(birth.facts)}. Watch could not repeat its insides."
 
 
 def _made_from(birth: Birth) -> Iterator[str]:
     for which, names in zip(("first ", "second ", "third "), birth.made_from):
         if names and len(names) <= 2:
             subject = f"Its {which * (len(birth.made_from) > 1)}input"
-            listed = _listed([f"'{name}'" for name in sorted(names)])
+            listed = listed([f"'{name}'" for name in sorted(names)])
             yield f"{subject} comes from {listed}, and not from the batch."
 
 
@@ -266,10 +277,10 @@ def _growth_in_a_loop(birth: Birth, tracker: Tracker) -> Iterator[str]:
 
 def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
     spans = [facts.range for facts in inputs if facts.range]
-    if spans and len(spans) == len(inputs) <= _MOST_LISTED:
-        ranges = _listed([_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans])
+    if spans and len(spans) == len(inputs) <= MOST_LISTED:
+        ranges = listed([_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans])
         ranges += ", apart from values that were not finite" * any(f.bad for f in inputs)
-        subject = _be(spans, "input was", "inputs were")
+        subject = by_number(spans, "input was", "inputs were")
         yield f"Its {subject} {ranges}" + (f", and {reason}." if reason else ".")
     elif reason:
         yield f"{reason[0].upper()}{reason[1:]}."
@@ -301,12 +312,12 @@ def _cleared(diagnosis: Diagnosis, about: Description, reading: Reading) -> Iter
         "the batch": list(diagnosis.sources.batch.values()),
         "the weights": [value for _, value in diagnosis.sources.variables.values()],
     }
-    finite = [name for name, group in groups.items() if group and all(map(_is_finite, group))]
+    finite = [name for name, group in groups.items() if group and all(map(is_finite, group))]
     if about.has_loss and np.isfinite(reading.loss) and not diagnosis.earlier_call:
         finite.append("the loss")
     if finite:
-        verb = "were" if finite == ["the weights"] else _be(finite, "was", "were")
-        yield f"{_listed(finite).capitalize()} {verb} finite."
+        verb = "were" if finite == ["the weights"] else by_number(finite, "was", "were")
+        yield f"{listed(finite).capitalize()} {verb} finite."
 
 
 def _forward(step: Step, tracker: Tracker) -> tuple[Step, bool]:
@@ -355,61 +366,3 @@ def _quoted(line: frames.Line | None) -> Iterator[str]:
     if line:
         text = linecache.getline(*line).strip()
         yield f"  {os.path.basename(line.file)}:{line.number}  {text}".rstrip()
-
-
-def _where(value: np.ndarray, is_batch: bool) -> str:
-    """Which rows and columns are not finite. With more axes, the columns are those of the last."""
-    bad = ~np.isfinite(widened(value))
-    if not bad.ndim:
-        return ""
-    if not is_batch:
-        places = np.argwhere(bad)
-        if len(places) > _MOST_LISTED or bad.all():
-            return f" in {len(places)} of its {bad.size} values"
-        return " at " + _listed([str(each.tolist()) for each in places])
-    parts = [_along(bad, 0, "row")]
-    if bad.ndim > 1 and bad.shape[-1] > 1:
-        parts.append(_along(bad, bad.ndim - 1, "column" if bad.ndim == 2 else "feature"))
-    if bad.ndim == 3 and bad.shape[1] > 1:
-        parts.insert(1, _along(bad, 1, "position"))
-    return " in " + ", in ".join(parts)
-
-
-def _along(bad: np.ndarray, axis: int, noun: str) -> str:
-    found = np.flatnonzero(bad.any(tuple(n for n in range(bad.ndim) if n != axis))).tolist()
-    if len(found) == bad.shape[axis] > 1:
-        return f"all {len(found)} {noun}s"
-    return f"{noun}{'s' * (len(found) > 1)} {_listed(list(map(str, found)))}"
-
-
-def _index(index: Sequence[np.intp]) -> str:
-    if len(index) > 2:
-        return f" at {list(map(int, index))}"
-    return "".join(f"{words} {number}" for words, number in zip((" in row", ", column"), index))
-
-
-def _not_finite(names: Iterable[str], norms: np.ndarray) -> list[str]:
-    return [name for name, norm in zip(names, norms) if not np.isfinite(norm)]
-
-
-def _is_finite(array: np.ndarray) -> bool:
-    values = widened(array)
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
-
-
-def _kinds(facts: Facts) -> str:
-    return _listed([kind for kind, there in zip(("NaN", "+Inf", "-Inf"), facts) if there])
-
-
-def _be(items: Sequence[object], one: str = "is", many: str = "are") -> str:
-    return one if len(items) == 1 else many
-
-
-def _with(items: list[str]) -> str:
-    return f", with {_listed(items, len(items))}." if items else "."
-
-
-def _listed(items: list[str], most: int = _MOST_LISTED) -> str:
-    if len(items) > most:
-        items = [*items[:most], f"{len(items) - most} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
