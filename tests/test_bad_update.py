@@ -235,8 +235,10 @@ def test_an_estimator_skips_its_bad_batch(tmp_path):
         return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train)
 
     def train(batches, directory):
-        estimator = tf.estimator.Estimator(model_fn, str(tmp_path / directory))
+        config = tf.estimator.RunConfig(str(tmp_path / directory), save_summary_steps=None)
+        estimator = tf.estimator.Estimator(model_fn, config=config)
         estimator.train(lambda: tf.data.Dataset.from_tensor_slices(BATCHES[batches]))
+        v1.summary.FileWriterCache.clear()
         return {name: estimator.get_variable_value(name) for name in estimator.get_variable_names()}
 
     expected = train(GOOD, "stock")

@@ -125,7 +125,8 @@ def spoiled_by_optimizer(about: Description, reading: Reading) -> Iterator[str]:
     bad = not_finite(about.names, reading.weights)
     names = listed([f"'{name}'" for name in bad])
     if about.has_other_workers:
-        yield f"This worker's gradients were finite, but after the update {names} {by_number(bad)} not."
+        verb = by_number(bad)
+        yield f"This worker's gradients were finite, but after the update {names} {verb} not."
         yield f"All workers' gradients are summed, so {ELSEWHERE}."
         return
     checked = "loss and the gradients" if about.has_loss else "gradients"
@@ -259,8 +260,8 @@ def _made_from(birth: Birth) -> Iterator[str]:
     for which, names in zip(("first ", "second ", "third "), birth.made_from):
         if names and len(names) <= 2:
             subject = f"Its {which * (len(birth.made_from) > 1)}input"
-            listed = listed([f"'{name}'" for name in sorted(names)])
-            yield f"{subject} comes from {listed}, and not from the batch."
+            quoted = listed([f"'{name}'" for name in sorted(names)])
+            yield f"{subject} comes from {quoted}, and not from the batch."
 
 
 def _growth_in_a_loop(birth: Birth, tracker: Tracker) -> Iterator[str]:
