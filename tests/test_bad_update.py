@@ -223,6 +223,7 @@ def test_the_log_the_report_and_the_digest_count_the_skips(log, said):
     (run,) = report.runs
     assert (run.verdict, run.diverged, run.skipped_updates) == ("survived", False, 3)
     assert str(report).startswith("Run train: survived: 3 updates skipped, and training went on")
+    assert run.advice.startswith("It lost 3 of 18 updates")
     ledger.say_digest()
     assert said()[-1] == "safesummary: this run skipped 3 of its updates, as `bad_update` asked."
 
@@ -263,6 +264,45 @@ def test_both_options_imply_watch_and_a_path_keeps_its_case():
         with safesummary.install(**chosen):
             assert options.current().watch and hasattr(v1.Session.run, "__stock__")
     assert options.parse("save_findings", "Runs/7", "--save-findings") == "Runs/7"
+
+
+@tf2
+def test_an_eager_skip_mends_a_layer_that_ran_outside_the_tape():
+    safesummary.install(bad_update="skip")
+    teacher, step = network(), stepper(tf.square, WRAPS["eager"])
+    for batch in BATCHES:
+        step(teacher(batch, training=True))
+    assert all(np.isfinite(each).all() for each in teacher.get_weights())
+    assert safesummary.status().skipped_updates == 1
+
+
+@tf2
+@pytest.mark.skipif(not IS_KERAS_3, reason="Keras 2 looks at all replicas")
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [("skip", "looks only at the first replica"), ("apply", "misses an overflow")],
+)
+def test_an_overflow_that_loss_scaling_misses_on_a_second_replica_is_explained(mode, words):
+    safesummary.install(watch=True, bad_update=mode)
+    with two_replicas().scope():
+        model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, dtype="mixed_float16")])
+        model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()), "mse")
+    model.fit(np.zeros(6), np.float32([0, 0, 0, 50, 0, 0]), 2, shuffle=False, verbose=0)
+    (finding,) = safesummary.status().findings
+    assert finding.update == 2 and words in finding.text
+    assert np.isfinite(model.get_weights()[1]).all() == (mode == "skip")
+
+
+@tf2
+@pytest.mark.parametrize(("mode", "headline"), [("skip", "flagged by"), ("stop", "stopped by")])
+def test_a_run_that_ends_in_skips_or_is_stopped_has_not_survived(mode, headline, log):
+    safesummary.install(bad_update=mode)
+    model = network()
+    model.compile("sgd", "mse")
+    with safesummary.create_file_writer(log.path).as_default():
+        error = stopping(lambda: [model.train_on_batch(BATCHES[2], np.ones(8)) for _ in range(3)])
+    assert safesummary.status().skipped_updates == (1 if error else 3)
+    assert headline in str(safesummary.report(log.path)).splitlines()[0]
 
 
 # The evidence

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 # The report tells from these sentences what became of a run.
 SKIPPED = "The update was skipped, and training goes on. Later skips are only counted."
-STOPPED = "The update was not applied, and no later one will be."
+STOPPED = "The update was not applied, and training stops."
 STOPPING = "stopping: "
 ELSEWHERE = "see the findings of the other workers"
 

@@ -50,6 +50,7 @@ _KERAS_3 = [
     ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight",
      "provenance:unpack_batch"),
     ("models.model", "Model.fit", "fit:fit"),
+    ("models.model", "Model.train_on_batch", "fit:train_on_batch"),
     *(("callbacks.callback_list", *each) for each in _CALLBACKS),
 ]
 _KERAS_2 = [
@@ -61,6 +62,7 @@ _KERAS_2 = [
     ("engine.base_layer", "Layer.__call__", "provenance:call_layer"),
     ("engine.data_adapter", "unpack_x_y_sample_weight", "provenance:unpack_batch"),
     ("engine.training", "Model.fit", "fit:fit"),
+    ("engine.training", "Model.train_on_batch", "fit:train_on_batch"),
     *(("callbacks", *each) for each in _CALLBACKS),
 ]
 _BEFORE_2_12 = {

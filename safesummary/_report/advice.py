@@ -40,9 +40,10 @@ def next_step(
     return " ".join(filter(None, [cause, _resume(run, onset, blown_up), watch]))
 
 
-def after_skips(run: RunReport) -> str:
+def after_skips(run: RunReport, updates: int) -> str:
     metrics = " The program's own metrics still include the skipped batches." * bool(run.tags)
-    return f"Training went on without those updates. The finding explains the first.{metrics}"
+    lost = f"It lost {run.skipped_updates} of {updates} updates"
+    return f"{lost}, and the finding explains the first.{metrics}"
 
 
 def _watched_cause(run: RunReport, watched: RunReport, lead: TagReport) -> str:

@@ -74,7 +74,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         else growth.fastest([found for found in final if found and growth.is_explosive(found)]),
     )
     if survived:
-        return dataclasses.replace(report, advice=advice.after_skips(report))
+        return dataclasses.replace(report, advice=advice.after_skips(report, watch.updates))
     if not cases:
         return report
 

@@ -8,7 +8,7 @@ import os
 import textwrap
 from typing import Iterator, Sequence
 
-from .._core import roles, tags
+from .._core import findings, roles, tags
 from . import names
 from .results import Growth, Onset, RunReport, TagReport
 
@@ -82,6 +82,8 @@ def headline(run: RunReport) -> str:
     state, onset = _state(run), run.onset
     if state == "survived":
         return f"survived: {_count(run.skipped_updates, 'update')} skipped, and training went on"
+    if any(line.startswith(findings.STOPPING) for line in (run.finding or "").splitlines()):
+        return "stopped by --bad-update"
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._core import findings
 from . import names
 from .reading import Log
+from .track import LASTING_RECORDS, Track
 
 _MOST_SHOWN = 3
 
@@ -15,8 +16,9 @@ class Watched(NamedTuple):
     is_on: bool
     finding: str | None
     skipped_updates: int
+    updates: int
     carried_on: bool
-    """Whether bad updates were skipped, and that never ended the run."""
+    """Whether bad updates were skipped, and good ones followed."""
 
 
 def read(log: Log) -> Watched:
@@ -28,10 +30,18 @@ def read(log: Log) -> Watched:
     causes = [text for text in texts if text not in stops]
     # A worker that only suffered from another's bad update points at that one's finding.
     causes = [text for text in causes if findings.ELSEWHERE not in text] or causes
-    counts = (t.magnitudes[-1] for t in tracks if t.tag.endswith("/skipped_updates"))
+    counters = [track for track in tracks if track.tag.endswith("/skipped_updates")]
     return Watched(
         is_on=bool(tracks or log.findings),
         finding="\n\n".join(causes[:_MOST_SHOWN] + stops[-1:]) or None,
-        skipped_updates=int(sum(counts)),
-        carried_on=not stops and any(findings.SKIPPED in text for text in texts),
+        skipped_updates=int(sum(each.magnitudes[-1] for each in counters)),
+        updates=sum(each.steps[-1] for each in counters),
+        carried_on=not stops
+        and not any(map(_ends_in_skips, counters))
+        and any(findings.SKIPPED in text for text in texts),
     )
+
+
+def _ends_in_skips(counter: Track) -> bool:
+    latest = [0.0, *counter.magnitudes][-1 - LASTING_RECORDS :]
+    return latest[-1] - latest[0] >= len(latest) - 1

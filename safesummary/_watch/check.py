@@ -8,7 +8,7 @@ from typing import Any, Callable, ContextManager, NamedTuple, Sequence
 
 import numpy as np
 
-from .._tf import devices, graphs, in_xla, tf, variables
+from .._tf import devices, graphs, in_xla, replica_id, tf, variables
 from .._tf.types import Tensor
 from .._tf.variables import Variable
 
@@ -145,7 +145,7 @@ def judge(update: Update, memory: Memory, mode: str) -> Judgement:
         loss, rate, done = (m.number(0 if x is None else x) for x in _optional(update))
         scale, strikes = m.number(1 if update.scale is None else update.scale), memory.strikes
         bad_gradients = ~m.is_finite(m.sum(squares[:count] if update.state else squares))
-        bad_loss = ~m.is_finite(loss)
+        overflow, bad_loss = m.number(bad_gradients), ~m.is_finite(loss)
         if update.scale is not None:
             if update.loss is not None:  # it is scaled too, which can make it Inf but not NaN
                 bad_loss &= m.is_nan(loss) | (scale < math.sqrt(update.loss.dtype.max))
@@ -156,9 +156,15 @@ def judge(update: Update, memory: Memory, mode: str) -> Judgement:
         if update.state:
             spoils_state |= ~m.is_finite(m.sum(squares[count:]))
         bad = bad_loss | bad_gradients | spoils_state | ~m.is_finite(rate)
-        alarm, flag = bad & (memory.alarmed < 1), m.number(bad)
+        flag = m.number(bad)
     refused = m.number(0) if mode == "apply" else _on_any_replica(flag)
+    if mode != "apply" and update.scale is not None and update.gradient_scale is update.scale:
+        # The loss scaling of Keras 3 skips an update only if the first replica has overflowed.
+        missed = m.number(_on_any_replica(overflow * float(replica_id() == 0)) < 1)
+        flag = m.maximum(flag, overflow * missed)
+        refused = m.number(refused) + m.number(_on_any_replica(overflow)) * missed
     with on_host():
+        alarm = (flag > 0) & (memory.alarmed < 1)
         skipped = m.maximum(m.number(refused > 0), memory.halted)
         number = m.maximum(memory.number, done) + 1
         halted = skipped if mode == "stop" else memory.halted

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import numpy as np
+
 from .. import _live
 from .._core import options
 from .._tf import optimizers, tf, variables
 from .._tf.optimizers import Optimizer
-from . import check, diagnosis, histograms, tapes, watcher
+from .._tf.types import Tensor
+from . import check, diagnosis, histograms, provenance, tapes, watcher
 from .check import Reading, Update
 from .description import describe
 from .diagnosis import Diagnosis
@@ -20,6 +23,17 @@ _CHANGED = Diagnosis(
 )
 
 
+def _spoiled_state() -> list[tuple[str, Tensor, Tensor]]:
+    """The layers' state that has gone bad since the last update, under a tape or not."""
+    before, provenance.running.state = provenance.running.state.values(), {}
+    floats = [each for each in before if each[2].dtype.is_floating]
+    if not floats:
+        return []
+    now = check.half_squares([variables.read(handle) for _, handle, _ in floats])
+    bad = (each for each, size in zip(floats, now) if not np.isfinite(size))
+    return [each for each in bad if np.isfinite(check.half_squares([each[2]])).all()]
+
+
 class EagerUpdate:
     gate = None
 
@@ -27,6 +41,10 @@ class EagerUpdate:
         self._optimizer, self._watcher = optimizer, watcher.of(optimizer)
         self._taped = taped = tapes.take(update.weights)
         self._update = update._replace(loss=taped.loss, state=taped.state) if taped else update
+        self._spoiled = _spoiled_state()
+        known = dict(self._update.state)
+        more = [(name, variables.read(h)) for name, h, _ in self._spoiled if name not in known]
+        self._update = self._update._replace(state=[*self._update.state, *more])
         self._about = about = describe(self._update, optimizer)
         self._watcher.before_update(about, update.weights)
         memory = self._watcher.eager_memory.get(about.replica, check.Memory())
@@ -37,6 +55,8 @@ class EagerUpdate:
         if not self._judgement.skip:
             return proceed()
         for handle, value in self._taped.earlier_state if self._taped else ():
+            variables.assign(handle, value)
+        for _, handle, value in self._spoiled:
             variables.assign(handle, value)
         return optimizers.iterations(self._optimizer)
 
@@ -64,5 +84,7 @@ class EagerUpdate:
     def _diagnose(self) -> Diagnosis:
         taped = self._taped
         if taped is None or taped.diagnose is None:
+            if np.isfinite(check.half_squares(self._update.gradients)).all():
+                return Diagnosis()
             return diagnosis.ELSEWHERE if taped is None else _CHANGED
         return taped.diagnose()._replace(earlier_call=taped.bad_call * (taped.calls > 1))

@@ -133,6 +133,8 @@ def _headline(case: Case) -> str:
     if about.scaled and not math.isfinite(reading.loss):
         return f"{update} has a loss that is not finite, which no loss scale can mend."
     if about.scaled and reading.bad and np.isfinite([reading.rate, *reading.state]).all():
+        if reading.scale > 1:
+            return f"{update} overflowed, and Keras' loss scaling looks only at the first replica."
         return (
             f"loss scaling is not recovering: by {update} it has skipped {skipped} updates, "
             f"and its scale has fallen from {top_scale:g} to {reading.scale:.3g}."

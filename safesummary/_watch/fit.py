@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import Any, Callable
 
-from .._core import ledger
+from .._core import ledger, options
 from .._live import writer_thread
 from .._tf import tf
 from . import watcher
@@ -74,9 +74,21 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
         progress.move_to(None)
         vars(_fit).clear()
         vars(_fit).update(outer)
+    _stop_if_diverged(model)
+    return history
+
+
+def train_on_batch(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+    result = stock(model, *args, **kwargs)
+    if options.current().bad_update == "stop":
+        ledger.collect()  # the call has already waited for the device, to return its loss
+        _stop_if_diverged(model)
+    return result
+
+
+def _stop_if_diverged(model: Any) -> None:
     for attribute in list(vars(model).values()):  # a GAN has optimizers of its own
         watcher.stop_if_diverged(attribute)
-    return history
 
 
 def begin_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, *a: Any, **k: Any) -> None:

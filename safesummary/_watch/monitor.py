@@ -150,7 +150,8 @@ class Monitor:
     def _investigate(
         self, sink: _live.Sink | None, case: findings.Case, diagnose: Callable[[], Diagnosis]
     ) -> None:
-        if case.reading.alarm:
+        is_first = not self._deferred or self._deferred.reading.number >= case.reading.number
+        if case.reading.alarm and is_first:
             finding = None
             with quietly("could not name the op"):
                 finding = findings.of_step(case, diagnose())

@@ -11,8 +11,9 @@ import threading
 import weakref
 from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
+from .._core import options
 from .._core.guard import guard
-from .._tf import frames, graphs, replica_id, single_ops, state_of, tf, v1, variables
+from .._tf import frames, graphs, replica_id, single_ops, state_of, tf, unobserved, v1, variables
 from .._tf.types import Graph, Op, Tensor
 from .._tf.variables import Layer, Variable
 
@@ -71,6 +72,10 @@ class _Eager(threading.local):
     batch: list[tuple[str, Any]] | None = None
     """The parts of what `fit` gave the step, by name."""
 
+    def __init__(self) -> None:
+        self.state: dict[int, tuple[str, Tensor, Tensor]] = {}
+        """Of each layer called since the last update: a name, a handle, and its value before."""
+
 
 running = _Eager()
 _layers: weakref.WeakValueDictionary[int, Layer] = weakref.WeakValueDictionary()
@@ -90,8 +95,18 @@ def call_layer(stock: Callable[..., Any], layer: Layer, *args: Any, **kwargs: An
 def _layer_call(layer: Layer) -> LayerCall:
     if not tf.executing_eagerly():
         return LayerCall(layer.name, type(layer), frames.stack(), id(layer))
+    if options.current().bad_update != "apply":
+        with quietly("cannot put back a layer's state"), unobserved():
+            _remember_state(layer)
     line = frames.running_line()
     return LayerCall(layer.name, type(layer), [line] if line else [], id(layer))
+
+
+def _remember_state(layer: Layer) -> None:
+    for variable in variables.state_of(layer):
+        handle = variables.local_handle(variable)
+        if graphs.is_eager(handle) and id(handle) not in running.state:
+            running.state[id(handle)] = variables.name_of(variable), handle, variables.read(handle)
 
 
 def graph_gradients(stock: Callable[..., Any], ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:

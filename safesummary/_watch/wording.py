@@ -129,6 +129,10 @@ def spoiled_by_optimizer(about: Description, reading: Reading) -> Iterator[str]:
         yield f"This worker's gradients were finite, but after the update {names} {verb} not."
         yield f"All workers' gradients are summed, so {ELSEWHERE}."
         return
+    if about.scaled and about.replicas > 1:
+        yield f"This replica's gradients were finite, but the update spoiled {names}."
+        yield "The loss scaling of Keras 3 misses an overflow on any other replica."
+        return
     checked = "loss and the gradients" if about.has_loss else "gradients"
     yield f"The {checked} were finite, but the optimizer's update left NaN or Inf in {names}."
     rate = [f"learning rate {reading.rate:.3g}"] * about.has_rate
@@ -279,7 +283,9 @@ def _growth_in_a_loop(birth: Birth, tracker: Tracker) -> Iterator[str]:
 def _inputs(inputs: Sequence[Facts], reason: str | None) -> Iterator[str]:
     spans = [facts.range for facts in inputs if facts.range]
     if spans and len(spans) == len(inputs) <= MOST_LISTED:
-        ranges = listed([_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans])
+        parts = [_span(f"{low + 0:.3g}", f"{high + 0:.3g}") for low, high in spans]
+        is_mixed = len({part.startswith("from") for part in parts}) > 1
+        ranges = listed([x if x[0] == "f" else f"all {x}" for x in parts] if is_mixed else parts)
         ranges += ", apart from values that were not finite" * any(f.bad for f in inputs)
         subject = by_number(spans, "input was", "inputs were")
         yield f"Its {subject} {ranges}" + (f", and {reason}." if reason else ".")
