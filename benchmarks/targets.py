@@ -12,7 +12,7 @@ HISTOGRAM_V1 = {"session": {K: 0.5, M: 1 / 1.3, 16 * M: 1 / 1.3}}
 LIBRARIES = {M: 1.2, 16 * M: 1}
 # fmt: off
 CASES = [  # the section, a pattern for its cases, the rival, what is compared, and the floor
-    ("small_calls", "", "stock", "ms", 0.9),
+    ("small_calls", "(?!scalar, tf.function)", "stock", "ms", 0.9),
     ("small_calls", "scalar, tf.function", "stock", "ms", 1),
     ("first_epoch", "", "stock", "ms", 1),
     ("many", "tracing .* scalars", "stock", "ms", 1 / 1.5),
