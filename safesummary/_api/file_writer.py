@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from .._core import options
 from .._core.guard import Fault, guard, report
-from .._live import flushing, hand_built, writer_thread
+from .._live import finished_summaries, flushing, writer_thread
 from .._live.event_file import EventFile
 from .._live.sink import Backlog, Sink, events_of
 from .._tf import summaries, tf, v1
@@ -134,13 +134,13 @@ class FileWriter(v1.summary.FileWriter):
         if options.current().disable:
             return _Stock.add_summary(self, summary, global_step)
         with guard(self.get_logdir(), "add_summary"):
-            parsed, step = hand_built.parse(summary), _whole_step(global_step)
+            parsed, step = finished_summaries.parse(summary), _whole_step(global_step)
             _Stock.add_summary(self, copy.copy(parsed), step)  # it strips repeated metadata
             sink = _sink(self.event_writer)
             if not sink.closed:
                 settings, size = options.current(), parsed.ByteSize()
                 notice = functools.partial(
-                    hand_built.notice, sink, parsed, step, time.time(), settings
+                    finished_summaries.notice, sink, parsed, step, time.time(), settings
                 )
                 writer_thread.hand_over(notice, [sink], size, settings.is_prompt)
             flushing.raise_pending(sink)

@@ -35,7 +35,7 @@ class Fault(Exception):
     Attributes:
         cause: the key under which `status()` counts it.
         detail: what is wrong, for the user.
-        instead: what is done about it.
+        outcome: what is done about it.
         error: what `strict` raises, or None where stock accepts the input.
         dropped: how many summaries are lost to it.
     """
@@ -44,21 +44,21 @@ class Fault(Exception):
         self,
         cause: str,
         detail: str,
-        instead: str = SKIPPED,
+        outcome: str = SKIPPED,
         error: type[Exception] | None = ValueError,
         dropped: int | None = None,
     ) -> None:
         super().__init__(detail)
-        self.cause, self.detail, self.instead, self.error = cause, detail, instead, error
-        self.dropped = int(instead == SKIPPED) if dropped is None else dropped
+        self.cause, self.detail, self.outcome, self.error = cause, detail, outcome, error
+        self.dropped = int(outcome == SKIPPED) if dropped is None else dropped
 
     def fatal(self, settings: Options | None = None) -> bool:
         return self.error is not None and (settings or options.current()).strict
 
     def message(self, subject: str, where: str, settings: Options | None = None) -> str:
         place = f" ({where})" if where else ""
-        instead = "" if self.fatal(settings) else f"; {self.instead}"
-        return f"'{subject}'{place}: {self.detail}{instead}."
+        outcome = "" if self.fatal(settings) else f"; {self.outcome}"
+        return f"'{subject}'{place}: {self.detail}{outcome}."
 
 
 def report(
@@ -70,7 +70,7 @@ def report(
         node_and_op = (None, None) if issubclass(fault.error, _tf.tf.errors.OpError) else ()
         raise fault.error(*node_and_op, message) from None
     ledger.count_dropped(fault.cause, fault.dropped)
-    if ledger.is_news(subject, fault.cause):
+    if ledger.is_first_time(subject, fault.cause):
         ledger.say(fault.message(subject, _tf.user_line() if where is None else where, settings))
 
 
@@ -91,7 +91,7 @@ class guard:
         self,
         subject: object,
         cause: str = "error",
-        instead: str = SKIPPED,
+        outcome: str = SKIPPED,
         lenient: bool = False,
         settings: Options | None = None,
     ) -> None:
@@ -100,7 +100,7 @@ class guard:
         `settings` are the options that a graph was traced with.
         """
         self.settings = settings
-        self.subject, self.cause, self.instead, self.lenient = subject, cause, instead, lenient
+        self.subject, self.cause, self.outcome, self.lenient = subject, cause, outcome, lenient
 
     def __enter__(self) -> None:
         pass
@@ -114,7 +114,7 @@ class guard:
             if (self.settings or options.current()).strict and not self.lenient:
                 return False
             swallowed.append((self.cause, self.lenient, explain(error)))
-            error = Fault(self.cause, explain(error), self.instead, error=None)
+            error = Fault(self.cause, explain(error), self.outcome, error=None)
         report(str(self.subject), error, settings=self.settings)
         return True
 

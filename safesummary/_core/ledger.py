@@ -159,7 +159,7 @@ def collect() -> None:
         collector()
 
 
-def is_news(*key: str) -> bool:
+def is_first_time(*key: str) -> bool:
     """True the first time it is asked about this key."""
     with lock:
         news = key not in _state.said
@@ -195,9 +195,9 @@ def streaks() -> dict[tuple[str, str], Streak]:
 
 
 def observe(
-    run: str, tag: str, step: int | None, tally: Tally, chosen: options.Options | None = None
+    run: str, tag: str, step: int | None, tally: Tally, settings: options.Options | None = None
 ) -> int:
-    """Enters one record, made under the `chosen` options. Returns the length of its streak."""
+    """Enters one record, made under the `settings` options. Returns the length of its streak."""
     with lock:
         state = _state.runs[run]
         if not (tally.nan or tally.posinf or tally.neginf):
@@ -209,7 +209,7 @@ def observe(
         _state.nonfinite[tag] = NonFinite(seen.first_step, step, *_add(seen[2:], (1, *tally[1:])))
         since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
         state.streaks[tag] = Streak(since, length + 1, began)
-        limit = (chosen or options.current()).stop_after
+        limit = (settings or options.current()).stop_after
         if limit and length + 1 >= limit and not state.verdict:
             first, streak = next(iter(state.streaks.items()))
             start = f" It began with '{first}'{messages.place(streak.since, run)}."

@@ -106,11 +106,11 @@ def documented(function: F) -> F:
     """For a function of the options: lists them in its help, and names the valid ones on a slip."""
 
     @functools.wraps(function)
-    def checked(**chosen: object) -> object:
-        for name, value in chosen.items():
+    def checked(**changes: object) -> object:
+        for name, value in changes.items():
             if value is not KEEP:
                 _check(name, value, spelled=name)
-        return function(**chosen)
+        return function(**changes)
 
     lines = (f"        {name}: {rule.help}; {rule.valid}.\n" for name, rule in RULES.items())
     raises = "ValueError: for an unknown name or an invalid value. No option is changed then."
@@ -141,18 +141,18 @@ def configure(
 
     >>> safesummary.configure(stop_after=20, fraction="nonfinite")
     """
-    chosen = {name: value for name, value in locals().items() if value is not KEEP}
+    changes = {name: value for name, value in locals().items() if value is not KEEP}
     global _current
     was_watching = current().watch
-    _current = _with_implied(current()._replace(**chosen))
+    _current = _with_implied(current()._replace(**changes))
     if _current.watch and not was_watching:
         for listener in on_watch:
             listener()
 
 
-def _with_implied(chosen: Options) -> Options:
-    needs_watch = chosen.bad_update != "apply" or chosen.save_findings is not None
-    return chosen._replace(watch=chosen.watch or needs_watch)
+def _with_implied(changes: Options) -> Options:
+    needs_watch = changes.bad_update != "apply" or changes.save_findings is not None
+    return changes._replace(watch=changes.watch or needs_watch)
 
 
 def variable(name: str) -> str:

@@ -17,12 +17,12 @@ def check(version: str) -> bool:
     """Whether this TensorFlow is one that we protect. Says so once if it is too old, or untried."""
     numbers = parse(version)
     supported = numbers == (1, 15) or numbers >= (2, 10)
-    if not supported and ledger.is_news("tensorflow", "version"):
+    if not supported and ledger.is_first_time("tensorflow", "version"):
         ledger.say(
             f"TensorFlow {version} is not supported (1.15, and 2.10 and later, are): the TF2 "
             "summary API runs as stock's, unprotected, and only the graph API is protected."
         )
-    if numbers >= (3,) and ledger.is_news("tensorflow", "version"):
+    if numbers >= (3,) and ledger.is_first_time("tensorflow", "version"):
         ledger.say(
             f"this release was not tested with TensorFlow {version}. It treats it as "
             "TensorFlow 2, and names any part that it has to leave unprotected."
@@ -39,7 +39,7 @@ def import_tensorflow() -> Any:
 
 
 def say_unusable(version: str, error: Exception) -> None:
-    if ledger.is_news("tensorflow", "unusable"):
+    if ledger.is_first_time("tensorflow", "unusable"):
         ledger.say(
             f"this release cannot use TensorFlow {version} ({type(error).__name__}: {error}). "
             "Summaries run as stock's, unprotected."

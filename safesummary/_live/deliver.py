@@ -34,7 +34,7 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
                 events = [clean_fraction(tag, step, time)]
         own = wanted and payload is not None and event(tag, series.metadata, payload, step, time)
         sink.put(own or b"", *events)
-    if streak == 1 and tally and ledger.is_news(sink.run, tag, "nonfinite"):
+    if streak == 1 and tally and ledger.is_first_time(sink.run, tag, "nonfinite"):
         _warn(sink, record, tally)
     return wanted
 
@@ -105,7 +105,7 @@ def _advance_overview(sink: Sink, record: Record) -> None:
     step, run = record.step or 0, ledger.run_named(sink.run)
     if sink.overview is None:
         sink.overview = Overview(step, record.time, 0)
-        if ledger.is_news(sink.run, "onset"):
+        if ledger.is_first_time(sink.run, "onset"):
             tag, streak = next(iter(run.streaks.items()))
             onset = f"First logged as not finite{messages.place(streak.since)}:\n\n    "
             advice = "\n\n`safesummary report LOGDIR` says more."

@@ -16,7 +16,7 @@ from .._measure import host
 from .._measure.packing import Field
 from .._tf import tf, v1
 from .._tf.types import Bool, Int
-from . import hand_built
+from . import finished_summaries
 from .deliver import deliver
 from .record import Record, Series, event
 from .sink import Sink
@@ -68,7 +68,9 @@ class Verbatim(NamedTuple):
         tag, metadata = tf.compat.as_str(self.tag), tf.compat.as_bytes(self.metadata)
         written = event(tag, metadata, self.serialized, step, time)
         sink.put(written)
-        hand_built.notice(sink, v1.Event.FromString(written).summary, step, time, series.options)
+        finished_summaries.notice(
+            sink, v1.Event.FromString(written).summary, step, time, series.options
+        )
         return True
 
 
@@ -76,9 +78,9 @@ class RawProtos(NamedTuple):
     strings: Field
 
     def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
-        summary = hand_built.parse(b"".join(np.ravel(np.asarray(self.strings, object))))
+        summary = finished_summaries.parse(b"".join(np.ravel(np.asarray(self.strings, object))))
         sink.put(v1.Event(wall_time=time, step=step, summary=summary).SerializeToString())
-        hand_built.notice(sink, summary, step, time, series.options)
+        finished_summaries.notice(sink, summary, step, time, series.options)
         return True
 
 

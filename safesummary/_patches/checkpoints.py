@@ -214,13 +214,13 @@ class _Series:
     def _announce(self, cause: _Trouble, description: str) -> None:
         if self._best is None:
             is_bare = not cause.tag and None not in self._holds.values()
-            if is_bare and ledger.is_news(kept.DIRECTORY, self._name):
+            if is_bare and ledger.is_first_time(kept.DIRECTORY, self._name):
                 ledger.say(f"{description}, with no finite checkpoint to keep.")
             return
         best = self._copies[self._best]
         # A metric that comes and goes would otherwise be named at every save.
         if self._named == best or (
-            cause.tag and not ledger.is_news(kept.DIRECTORY, self._name, cause.tag)
+            cause.tag and not ledger.is_first_time(kept.DIRECTORY, self._name, cause.tag)
         ):
             return
         self._named = best

@@ -63,10 +63,10 @@ def install(
     >>> with safesummary.install(stop_after=20):  # or without `with`, until uninstall()
     ...     pass
     """
-    chosen = dict(locals())
+    changes = dict(locals())
     global _installed
     installation = Installation()
-    options.configure(**chosen)
+    options.configure(**changes)
     with _lock:
         was_installed, _installed = _installed, True
     if not was_installed:
@@ -163,7 +163,7 @@ def _import(module: str) -> Any:
 
 
 def _say_unprotected(route: Route, error: Exception) -> None:
-    if ledger.is_news(route.protects, "unprotected"):
+    if ledger.is_first_time(route.protects, "unprotected"):
         ledger.say(
             f"left {route.protects} unprotected: cannot patch {route.module}.{route.attribute} "
             f"({type(error).__name__}: {error}). The other routes are patched."
@@ -171,7 +171,7 @@ def _say_unprotected(route: Route, error: Exception) -> None:
 
 
 def _say_unknown_arguments(route: Route) -> None:
-    if ledger.is_news(route.protects, "arguments"):
+    if ledger.is_first_time(route.protects, "arguments"):
         ledger.say(
             f"left a call of {route.module}.{route.attribute} unprotected: "
             "it has arguments that this release of safesummary does not know."

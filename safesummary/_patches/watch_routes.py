@@ -77,7 +77,7 @@ def _on_tensorflow_backend(owner: Any, name: str, router: patch.Router) -> patch
     backend = sys.modules["keras.src.backend"].backend()
     if backend == "tensorflow":
         return patch.replace(owner, name, router)
-    if ledger.is_news("watch", "backend"):
+    if ledger.is_first_time("watch", "backend"):
         hint = f" There, {_ELSEWHERE[backend]} finds a NaN." if backend in _ELSEWHERE else ""
         ledger.say(f"watch cannot see the updates of Keras' {backend} backend.{hint}")
     return lambda: None

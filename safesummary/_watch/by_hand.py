@@ -29,18 +29,18 @@ def describe_gradients(update: Update) -> Description:
     return describe(update, _NoOptimizer())
 
 
-def announce(about: Description, reading: Reading, diagnose: Callable[[], Diagnosis]) -> None:
+def announce(description: Description, reading: Reading, diagnose: Callable[[], Diagnosis]) -> None:
     """Explains, once, bad gradients that have reached the weights past every optimizer."""
     # Once an optimizer has spoiled the weights, all later gradients are bad for that reason.
     spoiled = monitor.spoiled_weights()
-    is_explained = any(key in spoiled for keys in about.identities for key in keys)
-    if not is_explained and ledger.is_news("watch", "by hand"):
-        finding = findings.of_update_by_hand(about, reading, diagnose())
+    is_explained = any(key in spoiled for keys in description.identities for key in keys)
+    if not is_explained and ledger.is_first_time("watch", "by hand"):
+        finding = findings.of_update_by_hand(description, reading, diagnose())
         logs.announce(logs.likeliest_sink(), finding)
 
 
 def say_it_cannot_skip() -> None:
-    if options.current().bad_update != "apply" and ledger.is_news("watch", "skip by hand"):
+    if options.current().bad_update != "apply" and ledger.is_first_time("watch", "skip by hand"):
         ledger.say("this step changes its weights without an optimizer, so it cannot be skipped.")
 
 

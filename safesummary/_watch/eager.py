@@ -45,11 +45,11 @@ class EagerUpdate:
         known = dict(self._update.state)
         more = [(name, variables.read(h)) for name, h, _ in self._spoiled if name not in known]
         self._update = self._update._replace(state=[*self._update.state, *more])
-        self._about = about = describe(self._update, optimizer)
-        self._watcher.before_update(about, update.weights)
-        memory = self._watcher.eager_memory.get(about.replica, check.Memory())
+        self._description = description = describe(self._update, optimizer)
+        self._watcher.before_update(description, update.weights)
+        memory = self._watcher.eager_memory.get(description.replica, check.Memory())
         self._judgement = check.judge(self._update, memory, options.current().bad_update)
-        self._watcher.eager_memory[about.replica] = self._judgement.memory
+        self._watcher.eager_memory[description.replica] = self._judgement.memory
 
     def apply(self, proceed: Callable[[], Any]) -> Any:
         if not self._judgement.skip:
@@ -61,24 +61,32 @@ class EagerUpdate:
         return optimizers.iterations(self._optimizer)
 
     def finish(self) -> None:
-        update, about, monitor, clock = self._update, self._about, self._watcher.monitor, Clock()
+        update, description, monitor, clock = (
+            self._update,
+            self._description,
+            self._watcher.monitor,
+            Clock(),
+        )
         record = check.conclude(update, self._judgement)
         reading = Reading.parse(record, len(update.weights))
 
         def receive(sink: _live.Sink | None, _: object) -> None:
             diagnose = unapplied.add_to(self._diagnose)
-            monitor.receive(sink, about, reading, clock.read(), diagnose)
+            monitor.receive(sink, description, reading, clock.read(), diagnose)
 
         def receive_histograms(sink: _live.Sink | None, _: object, found: Any) -> None:
-            monitor.receive_histograms(sink, about, reading, found)
+            monitor.receive_histograms(sink, description, reading, found)
 
         _live.send([], receive)
-        period = about.leads and about.options.watch_histograms
+        period = description.leads and description.options.watch_histograms
         if period and reading.number % period == 0:
             histograms.send(tf.constant(record), update.gradients, True, receive_histograms)
 
     def end(self) -> None:
-        if self._about.replica % self._about.local_replicas == self._about.local_replicas - 1:
+        if (
+            self._description.replica % self._description.local_replicas
+            == self._description.local_replicas - 1
+        ):
             self._watcher.stop_if_diverged()  # the last replica has now had its say
 
     def _diagnose(self) -> Diagnosis:

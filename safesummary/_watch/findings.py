@@ -20,7 +20,7 @@ from .history import History, Position
 class Case(NamedTuple):
     """One bad update, and what is known about those before it."""
 
-    about: Description
+    description: Description
     reading: Reading
     position: Position | None
     history: History
@@ -38,7 +38,7 @@ class Case(NamedTuple):
 def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
     """For an update whose loss, gradients, state or learning rate were not finite."""
     culprit = wording.culprit(diagnosis)
-    lines = list(wording.explain(diagnosis, case.about, case.reading))
+    lines = list(wording.explain(diagnosis, case.description, case.reading))
     if not math.isfinite(case.reading.rate):
         culprit = culprit if culprit.name else wording.Culprit("optimizer", "learning rate")
         culprit = culprit._replace(origin="optimizer")
@@ -48,34 +48,34 @@ def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
         if case.history.has_grown() or wording.overflowed(diagnosis):
             lines += list(wording.large_inputs(diagnosis))[:3]
         now = case.reading.number, case.reading.rate
-        lines += case.history.describe(now if case.about.has_rate else None)
-        lines += wording.float16_epsilon(case.about) if case.history.has_grown() else ()
+        lines += case.history.describe(now if case.description.has_rate else None)
+        lines += wording.float16_epsilon(case.description) if case.history.has_grown() else ()
     return _finding(case, culprit, lines, diagnosis)
 
 
 def of_weights(case: Case, initial: np.ndarray | None) -> Finding:
     """For an update that was finite, and yet left weights that are not."""
-    about = case.about
+    description = case.description
     first = int(np.argmin(np.isfinite(case.reading.weights)))
-    name = about.names[first]
+    name = description.names[first]
     if case.previous is None and initial is not None and not math.isfinite(initial[first]):
         lines = [
             f"The variable '{name}' held NaN or Inf before any update that watch saw:",
             "it was initialized, loaded or assigned so. The loss and the gradients hide it.",
         ]
         return _finding(case, wording.Culprit("weights", name), lines, Diagnosis())
-    lines = list(wording.spoiled_by_optimizer(about, case.reading))
-    if about.has_other_workers:
+    lines = list(wording.spoiled_by_optimizer(description, case.reading))
+    if description.has_other_workers:
         return _finding(case, wording.Culprit(), lines, Diagnosis())
     lines += case.history.describe() if case.history.has_grown() else ()
     return _finding(case, wording.Culprit("optimizer", name), lines, Diagnosis())
 
 
-def of_update_by_hand(about: Description, reading: Reading, diagnosis: Diagnosis) -> Finding:
+def of_update_by_hand(description: Description, reading: Reading, diagnosis: Diagnosis) -> Finding:
     """For bad gradients that no optimizer took, after which the weights were not finite."""
-    case = Case(about, reading, None, History(), None, {}, (0, 0.0), False, False)
+    case = Case(description, reading, None, History(), None, {}, (0, 0.0), False, False)
     lines = [
-        *wording.explain(diagnosis, about, reading),
+        *wording.explain(diagnosis, description, reading),
         "No optimizer applied these gradients, but the weights then held NaN or Inf.",
         "So watch counts each computation of gradients as an update.",
     ]
@@ -83,11 +83,11 @@ def of_update_by_hand(about: Description, reading: Reading, diagnosis: Diagnosis
 
 
 def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
-    about, previous = case.about, case.previous
+    description, previous = case.description, case.previous
     held = diagnosis.sources.variables.items()
     updates = [case.spoiled[key] for key, (each, _) in held if each == name and key in case.spoiled]
-    is_checked = name in about.state_names or (
-        name in about.names and about.whole[about.names.index(name)]
+    is_checked = name in description.state_names or (
+        name in description.names and description.whole[description.names.index(name)]
     )
     if updates:
         yield f"It was spoiled by {updates[0]}, which has a finding of its own."
@@ -96,7 +96,7 @@ def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
     elif is_checked and np.isfinite([*previous.weights, *previous.state]).all():
         yield f"It was finite after update {previous.number}, so something else changed it since:"
         yield "look for an assignment, a callback, or weights that were loaded."
-    elif name not in about.names:
+    elif name not in description.names:
         yield "This optimizer does not train it: it was loaded so, or something else writes to it."
 
 
@@ -104,7 +104,7 @@ def _finding(
     case: Case, culprit: wording.Culprit, lines: list[str], diagnosis: Diagnosis
 ) -> Finding:
     reading, (epoch, batch) = case.reading, case.position or (None, None)
-    chosen = case.about.options
+    chosen = case.description.options
     if case.is_logged:
         epochs = f", and its epoch is step {epoch - 1}" if epoch else ""
         lines.append(
@@ -123,16 +123,16 @@ def _finding(
 
 
 def _headline(case: Case) -> str:
-    about, reading, position = case[:3]
+    description, reading, position = case[:3]
     details = [f"epoch {position.epoch}, batch {position.batch}"] if position else []
-    details += [f"replica {about.replica}"] if about.replica else []
+    details += [f"replica {description.replica}"] if description.replica else []
     if case.is_one_of_several:
-        details.append(f"of the {about.optimizer} that trains '{about.names[0]}'")
+        details.append(f"of the {description.optimizer} that trains '{description.names[0]}'")
     update = f"update {reading.number}" + (f" ({', '.join(details)})" if details else "")
     skipped, top_scale = case.scaling
-    if about.scaled and not math.isfinite(reading.loss):
+    if description.scaled and not math.isfinite(reading.loss):
         return f"{update} has a loss that is not finite, which no loss scale can mend."
-    if about.scaled and reading.bad and np.isfinite([reading.rate, *reading.state]).all():
+    if description.scaled and reading.bad and np.isfinite([reading.rate, *reading.state]).all():
         if reading.scale > 1:
             return f"{update} overflowed, and Keras' loss scaling looks only at the first replica."
         return (

@@ -68,7 +68,7 @@ class TracedUpdate:
                 _check_unapplied(graph)
         self._watcher, self._mode = watcher.of(optimizer), options.current().bad_update
         self._check = _TracedCheck(update, self._watcher)
-        self._about = describe(self._check.update, optimizer)
+        self._description = describe(self._check.update, optimizer)
         self._judgement, gate = self._check.build(self._mode)
         # An update that ran ahead of the check would have to copy each variable.
         self.gate = None if _tf.in_xla() else gate
@@ -78,9 +78,9 @@ class TracedUpdate:
         return proceed()
 
     def finish(self) -> None:
-        update, about, owner, skip = (
+        update, description, owner, skip = (
             self._check.update,
-            self._about,
+            self._description,
             self._watcher,
             self._judgement.skip,
         )
@@ -94,19 +94,19 @@ class TracedUpdate:
         def receive(sink: _live.Sink | None, arrays: list[np.ndarray]) -> None:
             reading, position = Reading.parse(arrays[0], count), clock.read()
             explained = unapplied.add_to(lambda: diagnose(reading))
-            owner.monitor.receive(sink, about, reading, position, explained)
+            owner.monitor.receive(sink, description, reading, position, explained)
 
         def receive_histograms(sink: _live.Sink | None, record: np.ndarray, found: Any) -> None:
-            owner.monitor.receive_histograms(sink, about, Reading.parse(record, count), found)
+            owner.monitor.receive_histograms(sink, description, Reading.parse(record, count), found)
 
-        period = about.leads and about.options.watch_histograms
+        period = description.leads and description.options.watch_histograms
         with check.on_host():
             _live.send([record], receive)
             due = period and tf.equal(self._judgement.memory.number % period, 0)
         if period:
             histograms.send(record, update.gradients, due, receive_histograms)
-        if about.leads:
-            _tf.on_every_call(functools.partial(owner.before_update, about, update.weights))
+        if description.leads:
+            _tf.on_every_call(functools.partial(owner.before_update, description, update.weights))
 
     def end(self) -> None:
         """A verdict is raised before the next call."""
@@ -129,9 +129,9 @@ def is_wanted() -> bool:
 
 
 @contextlib.contextmanager
-def building(instead: str) -> Iterator[None]:
+def building(outcome: str) -> Iterator[None]:
     """For making our own ops, which must leave no mark on the program's."""
-    with quietly(instead), _tf.unobserved(), graphs.uncounted(), tf.name_scope("watch"):
+    with quietly(outcome), _tf.unobserved(), graphs.uncounted(), tf.name_scope("watch"):
         yield
 
 
@@ -150,17 +150,17 @@ def _check_unapplied(graph: Graph) -> None:
 def _check_gradients(update: Update, is_applied_by_hand: bool) -> None:
     traced, by_hand.seen.gradients = _TracedCheck(update, unapplied.watcher), True
     judgement, _ = traced.build("apply")
-    about = by_hand.describe_gradients(traced.update)
+    description = by_hand.describe_gradients(traced.update)
     if is_applied_by_hand:
         by_hand.say_it_cannot_skip()
-    elif about.options.bad_update != "apply":
+    elif description.options.bad_update != "apply":
         undo.put_back(judgement.spoils_state, traced.written)
     record = check.conclude(traced.update, judgement)
 
     def receive(_: _live.Sink | None, arrays: list[np.ndarray]) -> None:
-        reading = Reading.parse(arrays[0], len(about.names))
+        reading = Reading.parse(arrays[0], len(description.names))
         with quietly("could not name the op"):
-            unapplied.receive(about, reading, lambda: traced.diagnose(reading))
+            unapplied.receive(description, reading, lambda: traced.diagnose(reading))
 
     with check.on_host():
         _live.send([record], receive)

@@ -65,10 +65,10 @@ class Monitor:
     def is_new(self) -> bool:
         return self._initial is None
 
-    def begin(self, about: Description, squares: np.ndarray) -> None:
+    def begin(self, description: Description, squares: np.ndarray) -> None:
         """Takes `check.weight_squares` from before the first update."""
         self._initial = np.sqrt(2 * np.asarray(squares))
-        size = total(self._initial[about.whole])
+        size = total(self._initial[description.whole])
         self._history.initial = size if math.isfinite(size) else None
 
     def expect_evidence(self) -> None:
@@ -78,33 +78,33 @@ class Monitor:
     def receive(
         self,
         sink: _live.Sink | None,
-        about: Description,
+        description: Description,
         reading: Reading,
         position: Position | None,
         diagnose: Callable[[], Diagnosis],
     ) -> None:
         with quietly("left an update out of the log"):
             sink = sink or logs.likeliest_sink()
-            if about.leads:
-                self._count(sink, about, reading)
+            if description.leads:
+                self._count(sink, description, reading)
             if not self._is_explained and (reading.bad or self._deferred or _is_dead(reading)):
-                self._investigate(sink, self._case(sink, about, reading, position), diagnose)
-            if about.leads:
-                self._follow(about, reading)
-                self._log(sink, about, reading)
-                self._judge(about, reading)
+                self._investigate(sink, self._case(sink, description, reading, position), diagnose)
+            if description.leads:
+                self._follow(description, reading)
+                self._log(sink, description, reading)
+                self._judge(description, reading)
 
     def receive_histograms(
         self,
         sink: _live.Sink | None,
-        about: Description,
+        description: Description,
         reading: Reading,
         found: Sequence[histograms.Histogram],
     ) -> None:
         with quietly("left the histograms out of the log"):
             sink = sink or logs.likeliest_sink()
             if sink is not None and self._is_logged(reading):
-                for name, histogram in zip(about.names, found):
+                for name, histogram in zip(description.names, found):
                     tag = f"{self._prefix(sink)}gradients/{name}"
                     histograms.log(sink, tag, histogram, reading.gradient_scale, reading.number)
 
@@ -120,16 +120,16 @@ class Monitor:
         for run in filter(None, list(self._runs)):
             _live.stop_if_diverged(run)
 
-    def _count(self, sink: _live.Sink | None, about: Description, reading: Reading) -> None:
+    def _count(self, sink: _live.Sink | None, description: Description, reading: Reading) -> None:
         self._runs[sink.run if sink else ""] = None
         self._sink = weakref.ref(sink) if sink else self._sink
         self._top_scale = max(self._top_scale, reading.scale)
         self._in_a_row = self._in_a_row + 1 if reading.skipped else 0
-        self._skipped += reading.skipped or (about.scaled and not math.isfinite(reading.norm))
+        self._skipped += reading.skipped or (description.scaled and not math.isfinite(reading.norm))
         if reading.skipped:
             ledger.count_skipped_update()
-            is_first = self._skipped == 1 and about.options.bad_update == "skip"
-            if is_first and about.has_other_workers and not reading.bad:
+            is_first = self._skipped == 1 and description.options.bad_update == "skip"
+            if is_first and description.has_other_workers and not reading.bad:
                 text = f"update {reading.number} is finite here, so {ELSEWHERE}.\n  {SKIPPED}"
                 messages.logger.warning("safesummary: %s", text)
                 logs.write_finding(sink, text, reading.number)
@@ -137,7 +137,7 @@ class Monitor:
     def _case(
         self,
         sink: _live.Sink | None,
-        about: Description,
+        description: Description,
         reading: Reading,
         position: Position | None,
     ) -> findings.Case:
@@ -145,7 +145,7 @@ class Monitor:
         previous = self._previous
         previous = previous if previous and previous.number < reading.number else None
         known = self._history, previous, spoiled_weights(but=self), (self._skipped, self._top_scale)
-        return findings.Case(about, reading, position, *known, sink is not None, bool(others))
+        return findings.Case(description, reading, position, *known, sink is not None, bool(others))
 
     def _investigate(
         self, sink: _live.Sink | None, case: findings.Case, diagnose: Callable[[], Diagnosis]
@@ -162,7 +162,7 @@ class Monitor:
             # Another replica's gradients may have spoiled the weights, and its reading is to come.
             self._deferred = self._deferred or case
             if (
-                case.about.local_replicas > 1
+                case.description.local_replicas > 1
                 and self._deferred.reading.number >= case.reading.number
             ):
                 return
@@ -170,15 +170,15 @@ class Monitor:
         self._finding, self._is_explained, self._deferred = finding, True, None
         logs.announce(sink, finding)
 
-    def _follow(self, about: Description, reading: Reading) -> None:
+    def _follow(self, description: Description, reading: Reading) -> None:
         self._previous, self._spoiled = reading, self._spoiled if _is_dead(reading) else {}
         for index in np.flatnonzero(~np.isfinite(reading.weights)):
-            for key in about.identities[index]:
+            for key in description.identities[index]:
                 self._spoiled.setdefault(key, f"update {reading.number} of another optimizer")
         if reading.skipped or reading.bad or _is_dead(reading) or not math.isfinite(reading.norm):
             return
-        rate = reading.rate if about.has_rate else None
-        size = total(reading.weights[about.whole])
+        rate = reading.rate if description.has_rate else None
+        size = total(reading.weights[description.whole])
         self._history.add(Point(reading.number, reading.norm, size, rate))
         if not (self._has_warned or self._is_explained) and self._history.is_sustained():
             self._has_warned = True
@@ -193,20 +193,20 @@ class Monitor:
         """A skipped update is only counted, whether we or loss scaling skipped it."""
         return not reading.skipped and (self._is_explained or math.isfinite(reading.norm))
 
-    def _log(self, sink: _live.Sink | None, about: Description, reading: Reading) -> None:
+    def _log(self, sink: _live.Sink | None, description: Description, reading: Reading) -> None:
         prefix, step = self._prefix(sink), reading.number
         scalars = {"gradient_norm": reading.norm} if self._is_logged(reading) else {}
         scalars["weight_norm"] = total(reading.weights)
-        if about.scaled:
+        if description.scaled:
             scalars["loss_scale"] = reading.scale
-        if about.scaled or about.options.bad_update != "apply":
+        if description.scaled or description.options.bad_update != "apply":
             scalars["skipped_updates"] = self._skipped
         for name, value in scalars.items():
             if sink is None:
                 self._observe(prefix + name, step, value, "")
             else:  # a norm can be too large for a float32 and yet be finite
                 _live.log_scalar(sink, prefix + name, _narrowed(value), step)
-        if self._is_explained and about.has_loss and not reading.skipped:
+        if self._is_explained and description.has_loss and not reading.skipped:
             # It can stay Inf while its gradients are finite.
             self._observe(prefix + "loss", step, reading.loss, sink.run if sink else "")
 
@@ -220,8 +220,8 @@ class Monitor:
                 self._verdict, unlogged.verdict = self._verdict or unlogged.verdict, None
                 unlogged.streaks.clear()
 
-    def _judge(self, about: Description, reading: Reading) -> None:
-        mode, reason = about.options.bad_update, ""
+    def _judge(self, description: Description, reading: Reading) -> None:
+        mode, reason = description.options.bad_update, ""
         if mode == "stop" and reading.skipped:
             reason = f"update {reading.number} was not finite, and was not applied."
         elif mode != "apply" and _is_dead(reading):

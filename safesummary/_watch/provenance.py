@@ -81,9 +81,9 @@ running = _Eager()
 _layers: weakref.WeakValueDictionary[int, Layer] = weakref.WeakValueDictionary()
 
 
-def quietly(instead: str) -> guard:
+def quietly(outcome: str) -> guard:
     """Watching is work that stock does not do, so its failures only warn."""
-    return guard("watch", instead, instead, lenient=True)
+    return guard("watch", outcome, outcome, lenient=True)
 
 
 def call_layer(stock: Callable[..., Any], layer: Layer, *args: Any, **kwargs: Any) -> Any:

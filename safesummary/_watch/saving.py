@@ -20,7 +20,7 @@ MOST_SAVED = 3
 
 def save(home: str, update: int, text: str, sources: Sources) -> str:
     """Returns a further line for the finding, which says where it is or why it is not."""
-    if not any(ledger.is_news("watch", "saved", str(slot)) for slot in range(MOST_SAVED)):
+    if not any(ledger.is_first_time("watch", "saved", str(slot)) for slot in range(MOST_SAVED)):
         return f"\n  It is not saved, because this process has saved {MOST_SAVED} findings."
     files = {
         "batch": _unique(sources.batch.items()),

@@ -64,7 +64,10 @@ class SessionUpdate:
             loss=loss if loss is not None and _comes_free(loss, needed) else None,
             state=[(name, value) for name, value in values if _comes_free(value, needed)],
         )
-        self.about, self.plan = describe(self.update, optimizer), replay_plan.make(self.update)
+        self.description, self.plan = (
+            describe(self.update, optimizer),
+            replay_plan.make(self.update),
+        )
         self.evidence = Evidence(self.plan.sources)
         with tf.control_dependencies(None):
             self.initial = check.weight_squares(update.weights, [None] * len(update.weights))
@@ -107,7 +110,7 @@ class SessionUpdate:
         with tf.control_dependencies([self.done]):
             record = check.conclude(self.update, self._judgement)
         self.fetched = _Fetched(self._judgement.memory, record, self._kept)
-        wanted = self.about.options.watch_histograms and self.about.leads
+        wanted = self.description.options.watch_histograms and self.description.leads
         self.histograms = histograms.fetchable(self.update.gradients) if wanted else []
         state_of(self.done.graph, _OfGraph).updates.append(self)
 
@@ -141,7 +144,7 @@ class _SessionState:
         monitor = self.monitors.get(update.rank)
         if monitor is None or monitor.is_forgotten:
             monitor = Monitor(update.rank)
-            monitor.begin(update.about, run(update.initial))
+            monitor.begin(update.description, run(update.initial))
             self.monitors[update.rank] = monitor
             self.clear_alarm(update.rank)
         return self.memories.get(update, Memory())
@@ -156,9 +159,11 @@ class _SessionState:
 
         self.memories[update], monitor = found.memory, self.monitors[update.rank]
         reading = Reading.parse(found.record, len(update.update.weights))
-        monitor.receive(None, update.about, reading, None, diagnose)
+        monitor.receive(None, update.description, reading, None, diagnose)
         if binned:
-            monitor.receive_histograms(None, update.about, reading, histograms.fetched(binned))
+            monitor.receive_histograms(
+                None, update.description, reading, histograms.fetched(binned)
+            )
         return reading.skipped
 
     def stop_if_diverged(self, rank: int) -> None:
@@ -277,7 +282,7 @@ def _route(graph: Graph, fetched: tuple[str, ...], fed: tuple[str, ...]) -> _Rou
                 raise _fault("this run feeds a tensor inside the model")
             continue
         route.due.append(update)
-        if update.about.options.bad_update != "apply":
+        if update.description.options.bad_update != "apply":
             route.state.extend(v for v, writers in update.state if not reached.isdisjoint(writers))
     return route
 

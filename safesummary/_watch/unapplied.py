@@ -29,12 +29,12 @@ class _Unapplied:
         self._bad: tuple[int, Diagnose, Description, Reading] | None = None
         self._is_used_up = False
 
-    def receive(self, about: Description, reading: Reading, diagnose: Diagnose) -> None:
+    def receive(self, description: Description, reading: Reading, diagnose: Diagnose) -> None:
         self._calls += 1
         if reading.alarm:
-            self._bad = self._bad or (self._calls, diagnose, about, reading)
-        if self._bad and self._bad[2] is about and not np.isfinite(reading.weights).all():
-            by_hand.announce(about, self._bad[3], self._bad[1])
+            self._bad = self._bad or (self._calls, diagnose, description, reading)
+        if self._bad and self._bad[2] is description and not np.isfinite(reading.weights).all():
+            by_hand.announce(description, self._bad[3], self._bad[1])
 
     def add_to(self, own: Diagnose) -> Diagnose:
         """Gives an update's diagnosis, which may lead back to gradients that were received."""

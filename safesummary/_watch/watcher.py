@@ -44,16 +44,16 @@ class Watcher:
             variable = known[key] = variables.private_variable(zeros, device, pack.capacity is None)
         return variable
 
-    def before_update(self, about: Description, weights: Sequence[Variable]) -> None:
+    def before_update(self, description: Description, weights: Sequence[Variable]) -> None:
         """Runs in Python before each step. It waits for the device only before the first."""
-        if about.has_other_workers and about.options.bad_update != "apply":
+        if description.has_other_workers and description.options.bad_update != "apply":
             ledger.collect()  # a worker that stopped later than the others would wait for them
         self.stop_if_diverged()
         if self.monitor.is_new:
             squares = np.zeros(len(weights))
             with quietly("left the first weights unmeasured"), _tf.unobserved():
                 squares = check.weight_squares(weights, [None] * len(weights))
-            self.monitor.begin(about, squares)
+            self.monitor.begin(description, squares)
 
     def stop_if_diverged(self) -> None:
         if self.monitor.is_forgotten:

@@ -67,21 +67,21 @@ def culprit(diagnosis: Diagnosis) -> Culprit:
     )
 
 
-def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Iterator[str]:
+def explain(diagnosis: Diagnosis, description: Description, reading: Reading) -> Iterator[str]:
     """All but the history of a variable that was already bad, which the monitor knows."""
-    yield from _beyond_the_loss(about, reading)
+    yield from _beyond_the_loss(description, reading)
     lineage, replay = diagnosis.lineage, diagnosis.replay
     if not np.isfinite(reading.rate) and (lineage is None or lineage.birth.kind != "op"):
         return
     if lineage is None or replay is None:
-        yield symptoms(about, reading)
+        yield symptoms(description, reading)
         yield from filter(None, [diagnosis.obstacle])
         if replay and replay.redrawn:
             yield from _at("The replay could not repeat the draws of", replay.redrawn)
         return
     birth = lineage.birth
     if diagnosis.is_from_elsewhere:
-        yield symptoms(about, reading)
+        yield symptoms(description, reading)
         holder = f"the variable '{birth.name}'" if birth.kind == "variable" else birth.name
         yield f"They came from {holder}, which already held {kinds(birth.facts)}."
         yield "Watch did not see where that was computed."
@@ -101,58 +101,58 @@ def explain(diagnosis: Diagnosis, about: Description, reading: Reading) -> Itera
         forward, is_mapped = _forward(step, replay.tracker)
         yield from _at("That -Inf became NaN in" + " the backward pass of" * is_mapped, forward)
         yield from [f"There, {reason}."] if reason and not is_mapped else []
-    if about.has_loss and np.isfinite(reading.loss):
+    if description.has_loss and np.isfinite(reading.loss):
         yield from _hidden(lineage, replay.tracker)
     if birth.kind in ("op", "opaque"):
-        yield from _cleared(diagnosis, about, reading)
+        yield from _cleared(diagnosis, description, reading)
         if replay.as_xla_does:
             yield "This shows only under XLA: TensorFlow's own kernels give a finite result there."
         if replay.redrawn and birth.kind == "op":
             yield "These values are from a replay that could not repeat all random draws."
 
 
-def symptoms(about: Description, reading: Reading) -> str:
-    bad = not_finite(about.names, reading.gradients)
+def symptoms(description: Description, reading: Reading) -> str:
+    bad = not_finite(description.names, reading.gradients)
     loss = "" if np.isfinite(reading.loss) else f"The loss is {reading.loss}. "
     if not bad:
         return loss + "The gradients are finite."
     # Weights are listed from the input onwards, and the backward pass meets them in reverse.
-    count = f"{len(bad)} of {len(about.names)} gradients are not finite"
+    count = f"{len(bad)} of {len(description.names)} gradients are not finite"
     return f"{loss}{count}; the last is that of '{bad[-1]}'."
 
 
-def spoiled_by_optimizer(about: Description, reading: Reading) -> Iterator[str]:
-    bad = not_finite(about.names, reading.weights)
+def spoiled_by_optimizer(description: Description, reading: Reading) -> Iterator[str]:
+    bad = not_finite(description.names, reading.weights)
     names = listed([f"'{name}'" for name in bad])
-    if about.has_other_workers:
+    if description.has_other_workers:
         verb = by_number(bad)
         yield f"This worker's gradients were finite, but after the update {names} {verb} not."
         yield f"All workers' gradients are summed, so {ELSEWHERE}."
         return
-    if about.scaled and about.replicas > 1:
+    if description.scaled and description.replicas > 1:
         yield f"This replica's gradients were finite, but the update spoiled {names}."
         yield "The loss scaling of Keras 3 misses an overflow on any other replica."
         return
-    checked = "loss and the gradients" if about.has_loss else "gradients"
+    checked = "loss and the gradients" if description.has_loss else "gradients"
     yield f"The {checked} were finite, but the optimizer's update left NaN or Inf in {names}."
-    rate = [f"learning rate {reading.rate:.3g}"] * about.has_rate
-    settings = [f"{name} {value:g}" for name, value in about.settings.items()]
-    yield f"The optimizer is {about.optimizer}" + ending_with(rate + settings)
-    if about.settings.get("epsilon") == 0:
+    rate = [f"learning rate {reading.rate:.3g}"] * description.has_rate
+    settings = [f"{name} {value:g}" for name, value in description.settings.items()]
+    yield f"The optimizer is {description.optimizer}" + ending_with(rate + settings)
+    if description.settings.get("epsilon") == 0:
         yield "With an epsilon of 0, it divides 0 by 0 where a gradient has only been 0."
-    yield from float16_epsilon(about)
-    for name in [name for name in bad if name in about.constraints][:1]:
+    yield from float16_epsilon(description)
+    for name in [name for name in bad if name in description.constraints][:1]:
         yield from _code(
-            f"The update ends with the constraint of '{name}',", about.constraints[name]
+            f"The update ends with the constraint of '{name}',", description.constraints[name]
         )
 
 
-def float16_epsilon(about: Description) -> Iterator[str]:
-    epsilon = about.settings.get("epsilon")
-    if about.is_float16 and epsilon and epsilon < _FLOAT16_NORMAL:
+def float16_epsilon(description: Description) -> Iterator[str]:
+    epsilon = description.settings.get("epsilon")
+    if description.is_float16 and epsilon and epsilon < _FLOAT16_NORMAL:
         yield "The weights are float16, in which the square of a small gradient is 0."
         zero = ", which is 0 in float16" * (not np.float16(epsilon))
-        yield f"{about.optimizer} then divides by its epsilon alone: {epsilon:g}{zero}."
+        yield f"{description.optimizer} then divides by its epsilon alone: {epsilon:g}{zero}."
 
 
 def large_inputs(diagnosis: Diagnosis) -> Iterator[str]:
@@ -179,13 +179,15 @@ def overflowed(diagnosis: Diagnosis) -> bool:
     return reasons.OVERFLOWS in (birth.reason or "") or max(sizes, default=0) > 1e15
 
 
-def _beyond_the_loss(about: Description, reading: Reading) -> Iterator[str]:
+def _beyond_the_loss(description: Description, reading: Reading) -> Iterator[str]:
     if not np.isfinite(reading.rate):
-        if about.schedule:
-            yield from _code(f"The learning rate is {reading.rate}. It comes from", about.schedule)
+        if description.schedule:
+            yield from _code(
+                f"The learning rate is {reading.rate}. It comes from", description.schedule
+            )
         else:
             yield f"The learning rate is {reading.rate}."
-    state = not_finite(about.state_names, reading.state)
+    state = not_finite(description.state_names, reading.state)
     if state and np.isfinite(reading.loss):
         names = listed([f"'{name}'" for name in state])
         yield f"The forward pass wrote NaN or Inf to {names}."
@@ -314,13 +316,13 @@ def _hidden(lineage: Lineage, tracker: Tracker) -> Iterator[str]:
     yield from _at("That is too late for the gradient" + (" of" if is_mapped else ", in"), step)
 
 
-def _cleared(diagnosis: Diagnosis, about: Description, reading: Reading) -> Iterator[str]:
+def _cleared(diagnosis: Diagnosis, description: Description, reading: Reading) -> Iterator[str]:
     groups = {
         "the batch": list(diagnosis.sources.batch.values()),
         "the weights": [value for _, value in diagnosis.sources.variables.values()],
     }
     finite = [name for name, group in groups.items() if group and all(map(is_finite, group))]
-    if about.has_loss and np.isfinite(reading.loss) and not diagnosis.earlier_call:
+    if description.has_loss and np.isfinite(reading.loss) and not diagnosis.earlier_call:
         finite.append("the loss")
     if finite:
         verb = "were" if finite == ["the weights"] else by_number(finite, "was", "were")
