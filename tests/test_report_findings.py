@@ -43,6 +43,7 @@ def write(directory, events, name=None):
     with tf.io.TFRecordWriter(str(path)) as writer:
         for each in events:
             writer.write(each if isinstance(each, bytes) else each.SerializeToString())
+    os.utime(path, (START + 100, START + 100))  # or a slow test run makes it look like a copy
     return path
 
 

@@ -206,7 +206,7 @@ def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(j
     says("""
         update 4 (epoch 5, batch 4) is the first that is not finite.
           The batch was already bad: x has NaN in row 0, in column 0.
-          Rows count within this batch, so shuffled data has them elsewhere.
+          The batch has only 1 row.
     """)
 
 

@@ -477,7 +477,7 @@ def test_a_state_that_grows_at_each_turn_of_a_loop_is_said_to():
         return tf.while_loop(lambda _: True, lambda x: [x * 1e10], [h], maximum_iterations=9)
 
     stepper(powers)(ONES)
-    holds("Its largest input had grown from N to N over the 4 times that this step ran it.")
+    holds("Its largest input had grown from 1 to N over the last 4 times that this step ran it.")
 
 
 # What the inputs of the op were
@@ -624,3 +624,21 @@ def test_the_digest_points_to_no_log_where_there_is_none(said):
     stepper(root)(0 * ONES)
     safesummary._core.ledger.say_digest()
     assert said()[-1] == "safesummary: this run was not finite at update 1, as explained above."
+
+
+@tf2
+def test_a_where_is_not_said_to_drop_what_gets_past_it():
+    x = table()
+    x[:, 1] = NAN
+    dense = tf.keras.layers.Dense
+    fit([dense(4, "relu"), dense(1, "sigmoid")], x, loss="binary_crossentropy")
+    assert "in column 1" in text() and "dropped by" not in text()
+
+
+@tf2
+def test_an_eager_input_is_not_taken_for_data_without_a_word():
+    step = stepper(tf.square, lambda step: step)
+    step(tf.zeros([1, 2]) / 0)
+    holds(
+        "The batch has only 1 row.", "Watch sees only what runs under the tape, and not how x was"
+    )

@@ -35,6 +35,7 @@ class Step:
     """The same for each run of the op."""
     run = 0
     """How often the op had run before."""
+    is_eager = False
 
     def is_backward(self) -> bool:
         raise NotImplementedError
@@ -174,6 +175,8 @@ class Tracker:
             birth.bad_rows = bad.reshape(len(bad), -1).any(1) if bad.ndim else None
             return Lineage(birth)
         birth, first_use, became_nan, in_backward = parent.lineage
+        if not step.is_backward():  # whatever dropped them, they have got past it on another path
+            birth.dropped_by = None
         if facts.nan and birth.may_be_a_mask and not became_nan:
             became_nan = step, reason()
         in_backward = in_backward or (step if step.is_backward() else None)

@@ -40,6 +40,8 @@ class _Entry(NamedTuple):
 
 
 class _EagerStep(Step):
+    is_eager = True
+
     def __init__(self, entries: list[_Entry], index: int) -> None:
         self._entries, self._entry = entries, entries[index]
         self.op = index

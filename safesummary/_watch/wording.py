@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 from typing import Iterator, NamedTuple, Sequence
@@ -200,8 +201,12 @@ def _source(lineage: Lineage) -> Iterator[str]:
     held = _held_by(birth)
     if birth.kind == "batch":
         yield f"The batch was already bad: {birth.name} has {found}."
-        if birth.value.ndim:
+        if birth.value.shape[:1] == (1,):
+            yield "The batch has only 1 row."
+        elif birth.value.ndim:
             yield "Rows count within this batch, so shuffled data has them elsewhere."
+        if lineage.first_use and lineage.first_use.is_eager:
+            yield f"Watch sees only what runs under the tape, and not how {birth.name} was made."
     elif birth.kind == "variable":
         yield f"The variable '{birth.name}' already held {found} when the step began."
     elif held and birth.step:
@@ -273,12 +278,14 @@ def _made_from(birth: Birth) -> Iterator[str]:
 def _growth_in_a_loop(birth: Birth, tracker: Tracker) -> Iterator[str]:
     assert birth.step is not None
     runs = [inputs for _, inputs in tracker.runs[birth.step.op][: birth.step.run + 1]]
-    sizes = [max((abs(x) for f in run if f for x in f.range or ()), default=0.0) for run in runs]
+    inputs = [[max(map(abs, (f and f.range) or [0])) for f in each] for each in zip(*runs)]
+    sizes = max(inputs, key=lambda each: each[-1], default=[])
+    sizes = list(itertools.dropwhile(lambda size: not size, sizes))  # a state often starts at 0
     is_gradual = len(sizes) > 2 and blowup.has_blown_up(sizes[-2], sizes[:1])
     if is_gradual and reasons.OVERFLOWS in (birth.reason or ""):
         yield (
             f"Its largest input had grown from {sizes[0]:.3g} to {sizes[-1]:.3g} "
-            f"over the {len(sizes)} times that this step ran it."
+            f"over the last {len(sizes)} times that this step ran it."
         )
 
 
