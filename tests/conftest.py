@@ -13,6 +13,7 @@ from benchmarks import standin
 from safesummary._core import guard as _guard
 from safesummary._core import ledger as _ledger
 from safesummary._core import options as _options
+from safesummary._live import sink as _sink
 from safesummary._patches import checkpoints as _checkpoints
 from safesummary._tf import summaries
 
@@ -74,6 +75,8 @@ def fresh_state(request):
     dropped = safesummary.status().dropped
     unforeseen = dropped.get("error") if request.node.get_closest_marker("lenient") else dropped
     safesummary.uninstall()
+    for sink in _sink.sinks():  # or a later test's `watch` would log to one that is still open
+        sink.closed = True
     _ledger.reset()
     _checkpoints._newest.clear()
     _checkpoints._series.clear()

@@ -114,6 +114,8 @@ def compare_with_stock(mode, seed, directory, more_blocks=(), setting=contextlib
         )
     by_the_manual = functools.partial(write_by_the_manual, {})
     stock, stock_weights = run("eager", program, tf.summary, by_the_manual, directory / "stock")
+    if more_blocks and mode == "xla":  # where stock 2.15 also trains the padding of a selection
+        _, stock_weights = run(mode, program, safesummary, lambda *_: None, directory / "unwatched")
     assert weights == stock_weights
     for found, expected in zip(ours, stock):
         assert [(s, v.tag) for s, v in found] == [(s, v.tag) for s, v in expected]

@@ -610,3 +610,13 @@ def test_the_demo_names_a_culprit_and_survives_it():
     safesummary.configure(bad_update="skip")
     assert demo._train_on_pairs().startswith("The model lost 1 of its 16 updates")
     assert "Sqrt, in layer 'distance':\n    demo.py:N  return tf.sqrt(" in text()
+
+
+@tf2
+def test_with_a_writer_stop_after_names_a_tag_that_is_in_the_log(log):
+    safesummary.configure(stop_after=2)
+    step, writer = stepper(root), safesummary.create_file_writer(log.path)
+    with writer.as_default(), pytest.raises(safesummary.Diverged) as caught:
+        for _ in range(9):
+            step(-ONES)
+    assert (caught.value.tag, caught.value.run) == ("watch/gradient_norm", log.path)

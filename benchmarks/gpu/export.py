@@ -4,6 +4,7 @@ import argparse
 import json
 import pathlib
 import tempfile
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -11,6 +12,7 @@ from tensorboard.plugins.histogram import summary_v2
 
 import safesummary
 from safesummary._measure import kernels, reduce, rows
+from safesummary._tf import devices
 
 from .bundles import BUCKETS, MANY, SHIPPED, STEPS
 
@@ -55,7 +57,9 @@ def step(logs):
         logs(loss, [*weights, *gradients], number.assign_add(1))
 
     batch = tf.ones([32, 64])
-    train(batch)  # the first call may create variables, and trace again
+    with mock.patch.object(devices, "is_gpu", lambda device: True):  # a CPU's step has other ops
+        train.get_concrete_function(batch)
+    train(batch)
     text = train.experimental_get_compiler_ir(batch)(stage="stablehlo")
     return text.replace("mhlo.copy", "stablehlo.convert")  # the same, in an op that JAX accepts
 

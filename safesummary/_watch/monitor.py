@@ -111,6 +111,8 @@ class Monitor:
     def stop_if_diverged(self) -> None:
         """Raises this optimizer's verdict, or that of a run which its readings went to."""
         error, self._verdict = self._verdict, None
+        if error is not None:  # the verdict on a tag that is in the log comes first
+            error = ledger.run_named(error.run).verdict or error
         if self.must_stop:
             error = self._refusal()
         if error is not None:
