@@ -100,11 +100,12 @@ class Worker:
 
     def _serve_once(self, patience: float) -> bool:
         """False if nobody asked, and the thread may end."""
-        requests = []
+        requests, take = [], self._requests.get_nowait
         with contextlib.suppress(queue.Empty):
-            requests.append(self._requests.get(timeout=patience))
+            # On Python 3.7 a timeout of 0 can wait for ever.
+            requests.append(self._requests.get(timeout=patience) if patience else take())
             while not self._requests.empty():
-                requests.append(self._requests.get())
+                requests.append(take())
         if not requests and (exiting or not (self._period and patience)):
             return False
         try:
