@@ -16,6 +16,7 @@ SECTIONS = (
     "small_calls",
     "many",
     "gpu_counts",
+    "idle_card",
     "first_epoch",
     "graph_build",
     "training",
@@ -24,6 +25,8 @@ SECTIONS = (
     "soak",
     "report",
 )
+APART = ("gpu_counts", "idle_card", "soak")
+"""These change their process, so even a quick run gives each its own."""
 
 
 def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
@@ -50,7 +53,7 @@ def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
 
 def _shared(plan: list[tuple[str, str, dict]]) -> list[tuple[str, str, dict]]:
     """The plan with one process for all the CPU's jobs that need none of their own."""
-    apart = [each for each in plan if each[1] != "cpu" or each[0] in ("gpu_counts", "soak")]
+    apart = [each for each in plan if each[1] != "cpu" or each[0] in APART]
     shared = [(each[0], each[2]) for each in plan if each not in apart]
     return [("together", "cpu", {"plan": shared}), *apart] if shared else apart
 
@@ -68,7 +71,7 @@ def main() -> None:
         (section, device, job)
         for device in machine["devices"]
         for section in args.only
-        if device == "cpu" or section not in ("gpu_counts", "soak", "report")
+        if device == "cpu" or section not in ("gpu_counts", "idle_card", "soak", "report")
         for job in jobs(section, args, machine["tensorflow"].startswith("1."))
     ]
     results: dict = {"machine": machine, "quick": args.quick}

@@ -37,6 +37,13 @@ def markdown(results):
                 parts.append(comparison(heading, rows, cell))
     if results.get("gpu_counts"):
         parts.append(_counts(results["gpu_counts"]))
+    if results.get("idle_card"):
+        lines = [
+            [row["case"], row["contender"], _number(row["ms"]), f"{row['share']:.1%}"]
+            for row in results["idle_card"]
+        ]
+        header = ["", "", "idle ms", "share of a 20 ms step that logging adds"]
+        parts.append(table("An idle card: a simulation on the CPU, not a GPU", header, lines))
     if results.get("soak"):
         lines = [
             [row["case"], " ".join(map(_number, row["resident_mb"])), f"{row['dropped']:,}"]

@@ -264,11 +264,11 @@ def test_stats_work_in_a_session(run, repeats):
 def test_building_a_graph_leaves_the_sessions_config_in_charge():
     source = """
 import tensorflow as tf, safesummary.v1 as summary
-from safesummary._tf import summaries
+from tensorflow.python.eager import context
 with tf.Graph().as_default():
     x = tf.compat.v1.placeholder(tf.float32)
     summary.histogram("h", x), summary.scalar("s", x), summary.image("i", x)
-assert not summaries.eager_runtime_started()
+assert context.context()._context_handle is None
 """
     succeeded(python("-c", source))
 

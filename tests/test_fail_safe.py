@@ -4,13 +4,12 @@ import ast
 import json
 import os
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from support import NAN, ROOT, in_mode, python, record, succeeded
 
 import safesummary
-from safesummary._live.traced import compiled, probe
+from safesummary._live.traced import probe
 from safesummary._tf import calls
 
 pytestmark = [pytest.mark.lenient, pytest.mark.swallows]
@@ -52,9 +51,9 @@ def test_private_names_of_tensorflow_stay_in_one_folder():
 
 @pytest.fixture
 def unproven():
-    probe._passes.cache_clear()
+    probe.works.cache_clear()
     yield
-    probe._passes.cache_clear()
+    probe.works.cache_clear()
 
 
 @tf2
@@ -97,93 +96,3 @@ def test_an_input_that_was_only_half_made_leaves_the_function_callable(
     monkeypatch.setattr(calls, "_defer", half_made)
     assert record(log, mode, lambda x: (safesummary.scalar("s", x, 0), x + 1)[1], 1.0) == 2
     assert safesummary.status().dropped == {"trace": 1} and len(said()) == 1
-
-
-@pytest.fixture
-def uncompilable(monkeypatch):
-    monkeypatch.setattr(compiled, "append", lambda *_: tf.raw_ops.PrintV2(input="no XLA kernel"))
-    safesummary.install(watch=True)
-
-
-@tf2
-def test_a_step_that_only_we_keep_from_compiling_runs_once_without_us(uncompilable, log, said):
-    count = tf.Variable(0)
-
-    @tf.function(jit_compile=True)
-    def step():
-        tf.summary.scalar("s", 1.0, 0)
-        count.assign_add(1)
-
-    record(log, "eager", lambda: (step(), step()))
-    (line,) = said()
-    assert count.numpy() == 2 and safesummary.status().dropped == {"xla": 1}
-    assert "the function 'step' could not be compiled with what we add to it (Invalid" in line
-    assert line.endswith(
-        "and now runs without that: `watch` does not see it, and its summaries are written only "
-        "outside XLA."
-    )
-
-
-@tf2
-def test_so_does_keras_fit(uncompilable, said):
-    model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
-    model.compile("sgd", "mse", jit_compile=True)
-    batches = tf.data.Dataset.from_tensors((np.ones([1, 1]), np.ones([1, 1]))).repeat()
-    model.fit(batches, steps_per_epoch=3, verbose=0)
-    (line,) = said()
-    assert model.optimizer.iterations.numpy() == 3
-    takes_its_own_batch = "'one_step_on_data'" not in line  # unlike the step of a recent Keras 3
-    assert line.endswith("already taken was not trained on.") == takes_its_own_batch
-
-
-@tf2
-def test_but_not_one_of_which_a_part_has_run(uncompilable, log):
-    count = tf.Variable(0)
-    inner = in_mode("xla", lambda x: tf.summary.scalar("s", x, 0))
-    with pytest.raises(tf.errors.InvalidArgumentError):
-        record(log, "function", lambda: inner(tf.cast(count.assign_add(1), tf.float32)))
-    assert count.numpy() == 1
-
-
-@tf2
-def test_a_step_that_only_we_keep_from_tracing_logs_with_plain_ops(log, said):
-    safesummary.install()
-
-    def step(x):
-        tf.summary.scalar("s", x, 0)
-        if tf.compat.v1.get_default_graph().deferred_external_captures:
-            raise LookupError("stands for a part of TensorFlow that cannot take our inputs")
-        return x + 1
-
-    assert record(log, "function", step, 1.0) == 2 and log["s"] == {0: 1}
-    assert "the function 'step' could not be traced with what we add to it (Lookup" in said()[0]
-
-
-@tf2
-@pytest.mark.parametrize("mode", ["function", "xla"])
-def test_a_fault_of_the_programs_own_is_raised_as_it_is(mode, log, said):
-    safesummary.install()
-
-    def step(x):
-        tf.summary.scalar("s", x[0], 0)
-        return x + tf.ones([3]) if mode == "function" else tf.strings.as_string(x)
-
-    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"Dimensions|AsString"):
-        record(log, mode, step, [1.0, 2.0])
-    assert said() == []
-
-
-@tf2
-def test_a_function_that_runs_eagerly_is_never_run_again(log, request):
-    safesummary.install()
-    tf.config.run_functions_eagerly(True)
-    request.addfinalizer(lambda: tf.config.run_functions_eagerly(False))
-    count = tf.Variable(0)
-
-    def step():
-        count.assign_add(1)
-        tf.data.Dataset.range(1).map(lambda i: (tf.summary.scalar("s", 1.0, i), i + "")[1])
-
-    with pytest.raises(TypeError):
-        record(log, "function", step)
-    assert count.numpy() == 1

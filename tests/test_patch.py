@@ -1,5 +1,7 @@
 """How a call reaches a replacement, whatever its arguments are called."""
 
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -66,6 +68,9 @@ def test_a_call_that_only_stock_understands_runs_stock_and_says_so(monkeypatch, 
     def later(tag, values, name=None, weights=None):
         return weights
 
+    later = types.FunctionType(
+        later.__code__, vars(gen_logging_ops), "histogram_summary", later.__defaults__
+    )
     monkeypatch.setattr(gen_logging_ops, "histogram_summary", later)
     with safesummary.install():
         with pytest.raises(TypeError, match="wieghts"):

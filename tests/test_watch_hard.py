@@ -642,3 +642,22 @@ def test_an_eager_input_is_not_taken_for_data_without_a_word():
     holds(
         "The batch has only 1 row.", "Watch sees only what runs under the tape, and not how x was"
     )
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("is_concrete", [False, True])
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_function_of_gradients_that_has_run_alone_can_be_vectorized(jit, is_concrete, said):
+    weight = tf.Variable([1.0, 2.0])
+
+    @tf.function(jit_compile=jit)
+    def gradient(row):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(weight * row))
+        return tape.gradient(loss, weight)
+
+    rows = tf.constant([[1.0, 1.0], [2.0, 3.0]])
+    gradient = gradient.get_concrete_function(rows[0]) if is_concrete else gradient
+    alone = [gradient(row).numpy().tolist() for row in rows]
+    assert tf.vectorized_map(gradient, rows).numpy().tolist() == alone == [[2, 4], [8, 36]]
+    assert said() == []

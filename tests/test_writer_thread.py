@@ -8,9 +8,10 @@ import time
 
 import pytest
 import tensorflow as tf
-from support import NAN, Log, in_mode, python, succeeded
+from support import NAN, Log, in_mode, python, record, succeeded
 
 import safesummary
+from safesummary._core.guard import Fault
 from safesummary._live import ring, writer_thread
 
 MODES = ["eager", "function", "xla"]
@@ -41,7 +42,7 @@ def stepper(mode, value=1.0, buckets=None):
 def test_a_call_returns_before_its_record_is_made(mode, log, hold, monkeypatch):
     monkeypatch.setattr("safesummary._live.worker.BEHIND_SECONDS", 60)
     step = stepper(mode)
-    with safesummary.create_file_writer(log.path, 1).as_default():
+    with safesummary.create_file_writer(log.path, 5).as_default():
         step(0)
         release = hold()
         for number in range(1, 9):
@@ -218,3 +219,61 @@ def test_a_log_handler_may_write_summaries_while_the_thread_has_a_warning(log, r
     while len(seen) < 2 and time.monotonic() < deadline:
         time.sleep(0.05)
     assert seen == ["program", "safesummary"] and log.steps("log") == [0, 0]
+
+
+@pytest.mark.tf2
+@pytest.mark.parametrize("mode", MODES)
+def test_asynchronous_execution_loses_nothing(mode, log):
+    def body(x, step):
+        safesummary.scalar("s", tf.reduce_mean(tf.tanh(x @ x)), step)
+
+    function = in_mode(mode, body)
+    x = tf.ones([300, 300])
+    steps = tf.unstack(tf.range(300, dtype=tf.int64))  # more than a ring has indices at first
+    writer = safesummary.create_file_writer(log.path)
+    tf.config.experimental.set_synchronous_execution(False)
+    try:
+        with writer.as_default():
+            for step in steps:
+                function(x, step)
+        assert log.steps("s") == list(range(300))
+    finally:
+        tf.config.experimental.set_synchronous_execution(True)
+
+
+@pytest.mark.tf2
+def test_the_programs_numpy_function_sees_fresh_thread_state_as_on_stock(log):
+    local = threading.local()
+    carried_over = []
+
+    def own():
+        carried_over.append(hasattr(local, "was_here"))
+        local.was_here = True
+        return True
+
+    def body():
+        safesummary.scalar("s", 1.0, 0)
+        tf.numpy_function(own, [], tf.bool)
+
+    function = in_mode("function", body)
+    record(log, "eager", lambda: [function() for _ in range(30)])
+    assert carried_over == [False] * 30
+
+
+@pytest.mark.tf2
+@pytest.mark.lenient
+@pytest.mark.swallows
+def test_a_ring_that_cannot_be_read_costs_no_other_its_records(log, monkeypatch):
+    class Broken:
+        def take_frames(self, limit):
+            raise Fault("xla", "its device is gone")
+
+        def running_calls(self):
+            return []
+
+    step = stepper("xla")
+    with safesummary.create_file_writer(log.path).as_default():
+        step(0)
+        monkeypatch.setitem(ring._rings, ("broken", 0), Broken())
+        step(1)
+    assert log.steps("h") == [0, 1]

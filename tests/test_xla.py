@@ -124,3 +124,16 @@ def test_one_compiled_function_can_call_another_under_two_writers(log, stock_log
         outer()
     writers[1].flush()
     assert (log.steps("s"), stock_log.steps("s")) == ([0], [1])
+
+
+def test_frames_that_wrap_around_the_end_of_the_ring_arrive_whole(log):
+    buckets = ring.ROWS * ring.WIDTH // 23
+    values = tf.range(buckets, dtype=tf.float32) + 0.5
+    step = tf.function(lambda n: safesummary.histogram("h", values, n, buckets), jit_compile=True)
+    with safesummary.create_file_writer(log.path).as_default():
+        for number in range(26):
+            step(tf.constant(number, tf.int64))
+    tables = log["h"]
+    assert list(tables) == list(range(26))
+    assert all(np.array_equal(table, tables[0]) for table in tables.values())
+    assert tables[0][:, 2].sum() == buckets

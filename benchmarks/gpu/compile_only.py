@@ -21,6 +21,8 @@ from . import bundles
 
 MOST_KERNELS, PASSES, MOST_SCRATCH_BYTES = 8, 2, 10**6
 """Many tensors are first packed, which takes one more pass and a float32 copy."""
+RING_BYTES = 16 << 20
+"""A step whose scratch is as large as this is copying the ring."""
 
 H100 = """
 platform_name: "CUDA"
@@ -57,19 +59,43 @@ def _largest(shapes, dtype=r"\w+"):
     return max((math.prod(map(int, each.split(","))) for each in found), default=1)
 
 
-def _compile(text, device):
+def _compile(text, device, is_deterministic=False):
+    options = xla_client.CompileOptions()
+    # These are the flags that TensorFlow's `enable_op_determinism()` stands for in XLA.
+    options.env_option_overrides = [
+        ("xla_gpu_deterministic_ops", is_deterministic),
+        ("xla_gpu_exclude_nondeterministic_ops", is_deterministic),
+    ]
     with mlir.make_ir_context():
         return device.client.compile(
             ir.Module.parse(text),
             executable_devices=xla_client.DeviceList((device,)),
-            compile_options=xla_client.CompileOptions(),
+            compile_options=options,
         )
 
 
-def control_flow(text, device):
-    """How many conditionals and loops remain. On a GPU, each stops the thread that launches."""
-    module = _compile(text, device).hlo_modules()[0].to_string()
-    return [module.count(f" {opcode}(") for opcode in ("conditional", "while")]
+class Step(NamedTuple):
+    """On a GPU, each conditional and each loop stops the thread that launches the step."""
+
+    conditionals: int
+    loops: int
+    deterministic_loops: int
+    scatters: int
+    """Before compiling. The XLA of about TensorFlow 2.10 turns each into a loop."""
+    scratch_bytes: int
+
+
+def step_profile(text, device):
+    executable = _compile(text, device)
+    module = executable.hlo_modules()[0].to_string()
+    deterministic = _compile(text, device, is_deterministic=True).hlo_modules()[0].to_string()
+    return Step(
+        module.count(" conditional("),
+        module.count(" while("),
+        deterministic.count(" while("),
+        text.count('"stablehlo.scatter"'),
+        executable.get_compiled_memory_stats().temp_size_in_bytes,
+    )
 
 
 def profile(text, size, device):
@@ -109,8 +135,13 @@ def main():
     header = ["", "design", "kernels", "passes", "scratch, KB", "float64", "atomics"]
     print(output.table(f"Compiled for an H100 by JAX {jax.__version__}, not run", header, lines))
     steps = json.loads((directory / bundles.STEPS).read_text())
-    lines = [[name, *map(str, control_flow(steps[name], topology.devices[0]))] for name in steps]
-    print(output.table("A training step, likewise", ["", "conditionals", "while loops"], lines))
+    lines = []
+    for name, text in steps.items():
+        step = step_profile(text, topology.devices[0])
+        met &= not any(step[:4]) and step.scratch_bytes < RING_BYTES
+        lines.append([name, *map(str, step[:4]), f"{step.scratch_bytes / 1e3:,.0f}"])
+    header = ["", "conditionals", "while loops", "with op determinism", "scatters", "scratch, KB"]
+    print(output.table("A training step, likewise", header, lines))
     if not met:
         raise SystemExit("The shipped design is over its limits.")
 

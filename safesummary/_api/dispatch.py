@@ -6,7 +6,7 @@ import re
 from typing import Any, Callable
 
 from .. import _tf
-from .._core import ledger, options, tags
+from .._core import options, tags
 from .._core.guard import guard
 from .._live import destination, eager, flushing, traced
 from .._live.pending import Pending
@@ -14,6 +14,7 @@ from .._measure import coerce, packing
 from .._portable.call import Call
 from .._tf import summaries, tf
 from .._tf.types import Bool, Tensor, TensorLike
+from . import trackers
 from .kinds import Context, Summary, refuse_in_xla
 
 LARGE_VARIABLE = 1 << 22
@@ -55,10 +56,7 @@ def log(
         return _tf.constant(request.log_eagerly(), tf.bool)
     scope = re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", ".", scope or kind, flags=re.ASCII)
     with tf.name_scope(scope), _tf.unobserved():
-        if _tf.is_without_our_part() and _tf.in_xla():  # the retry says so, once for them all
-            ledger.count_dropped("xla")
-            written = _skipped()
-        elif summaries.is_exportable(writer) or not traced.works():
+        if summaries.is_exportable(writer) or not traced.works():
             written = _tf.cond(recorded, request.write_in_graph, _skipped)
         else:
             written = tf.identity(request.trace(recorded, _tf.in_xla() or _is_free(data)))
@@ -86,7 +84,8 @@ class _Request:
             step, summary = coerce.step(self._call, self._step), self._make(self._context)
             sink = destination.default_sink()
             assert sink is not None
-            written = eager.log(Pending(summary.series, summary.payload(), step), sink)
+            pending = Pending(summary.series, summary.payload(), step)
+            written = eager.log(pending, sink, trackers.this_thread.listener)
         if sink:
             flushing.raise_pending(sink)
         return written

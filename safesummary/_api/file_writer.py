@@ -5,85 +5,37 @@ from __future__ import annotations
 import copy
 import functools
 import os
+import threading
 import time
-import weakref
 from typing import Any, Callable
 
 from .._core import options
-from .._core.guard import Fault, guard, report
+from .._core.guard import Fault, guard
 from .._live import finished_summaries, flushing, writer_thread
 from .._live.event_file import EventFile
-from .._live.sink import Backlog, Sink, events_of
-from .._tf import summaries, tf, v1
+from .._live.sink import Listener, Sink
+from .._tf import summaries, tf, v1, wrappers
 from .._tf.types import Graph, Proto, TensorLike
+from . import trackers
+from .event_writer import EventWriter, StockEvents
 
-_Stock = summaries.SummaryToEventTransformer
+Method = Callable[..., None]
 
-
-def _guarded(add: Callable[..., None]) -> Callable[..., None]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> None:
-        with guard(self.get_logdir(), add.__name__):
-            add(self, *args, **kwargs)
-
-    method.__name__, method.__doc__ = add.__name__, add.__doc__
-    return method
+_Stock = v1.summary.FileWriter
 
 
-class _EventWriter:
-    """What a stock `FileWriter` expects of its `event_writer`."""
-
-    def __init__(self, logdir: str, file: EventFile) -> None:
-        self._logdir, self.file = logdir, file
-        flushing.adopt(file, owner=self)
-
-    def get_logdir(self) -> str:
-        return self._logdir
-
-    def add_event(self, event: Proto) -> None:
-        if self.file.closed:
-            report(self._logdir, Fault("closed", "the writer is closed", error=None))
-        else:
-            serialized = event.SerializeToString()
-            put = functools.partial(self.file.put, serialized)
-            writer_thread.hand_over(put, [self.file], len(serialized))
-
-    def flush(self) -> None:
-        flushing.flush(self.file)
-
-    def close(self) -> None:
-        flushing.close(self.file)
-
-    def reopen(self) -> None:
-        self.file.open()
+def _own_events(writer: Any) -> EventWriter | None:
+    """A tracker may have put a proxy in `writer.event_writer`."""
+    return vars(writer).get("_safesummary_events")
 
 
-class _StockEvents(Sink):
-    """The `event_writer` of a `FileWriter` that shares a Session's writer."""
-
-    is_stock = True
-
-    def __init__(self, events: Any) -> None:
-        self._events = weakref.proxy(events)
-        super().__init__(events.get_logdir(), max_queue=0, period=1.0)
-        weakref.finalize(events, setattr, self, "closed", True)
-
-    def flush(self) -> None:
-        super().flush()
-        if not self.closed:
-            self._events.flush()
-
-    def _store(self, records: Backlog) -> None:
-        events = list(events_of(records))
-        records.clear()
-        with guard(self.run, "writer"):
-            for event in events:
-                self._events.add_event(v1.Event.FromString(event))
-
-
-def _sink(events: Any) -> Sink:
-    if not hasattr(events, "file"):
-        events.file = _StockEvents(events)
-    return events.file
+def _sink(writer: Any) -> Sink:
+    own = _own_events(writer)
+    if own is not None:
+        return own.file
+    if "_safesummary_sink" not in vars(writer):
+        writer._safesummary_sink = StockEvents(writer.event_writer)
+    return writer._safesummary_sink
 
 
 def _whole_step(step: TensorLike) -> int | None:
@@ -99,10 +51,93 @@ def _whole_step(step: TensorLike) -> int | None:
         raise Fault("step", f"the step is not a number{advice}", error=TypeError) from None
 
 
-class FileWriter(v1.summary.FileWriter):
+def add_summary(
+    stock: Method, self: Any, summary: Proto | bytes, global_step: TensorLike = None
+) -> None:
+    """Runs `stock`, with any tracker's wrappers, and then judges what it has written."""
+    with guard(self.get_logdir(), "add_summary"):
+        parsed = finished_summaries.parse(summary)
+        step = _whole_step(global_step)
+        # Stock strips repeated metadata from the summary that it is given.
+        given = summary if isinstance(summary, bytes) else copy.copy(parsed)
+        own = _own_events(self)
+        if own is not None and _is_tracked(self, own):
+            _add_tracked(lambda: stock(self, given, step), own, parsed, step)
+            _repeat_companions(self, own, _judge(own.file, parsed, step, Listener()))
+        else:
+            with wrappers.as_stock():
+                stock(self, given, step)
+            _judge(_sink(self), parsed, step, None)
+        flushing.raise_pending(_sink(self))
+
+
+def add_other(stock: Method, self: Any, *args: Any, **kwargs: Any) -> None:
+    """For a graph, and whatever else is no summary."""
+    with guard(self.get_logdir(), stock.__name__), wrappers.as_stock():
+        stock(self, *args, **kwargs)
+
+
+def _judge(sink: Sink, summary: Proto, step: int | None, listener: Listener | None) -> list[bytes]:
+    """Gives the events that this adds to the file, if there is a `listener` for them."""
+    settings = options.current()
+    called_at = time.time()
+
+    def job() -> None:
+        with sink.heard_by(listener):
+            finished_summaries.notice(sink, summary, step, called_at, settings)
+
+    if not sink.closed:
+        wait = settings.is_prompt or listener is not None
+        writer_thread.hand_over(job, [sink], summary.ByteSize(), wait)
+    return listener.events if listener else []
+
+
+def _is_tracked(writer: Any, own: EventWriter) -> bool:
+    methods = _Stock.add_summary, getattr(_Stock.add_summary, "__stock__", _Stock.add_summary)
+    is_wrapped = any(map(wrappers.is_foreign, methods))
+    return is_wrapped or writer.event_writer is not own or own.is_overheard()
+
+
+def _add_tracked(
+    add: Callable[[], None], own: EventWriter, summary: Proto, step: int | None
+) -> None:
+    """If a tracker fails before the summary has got past it, the summary is still written."""
+    before = own.added
+    with trackers.warn_on_error(), wrappers.as_stock():
+        add()
+        return
+    if own.added == before:
+        own.write(v1.Event(wall_time=time.time(), step=step, summary=summary))
+
+
+def _repeat_companions(writer: Any, own: EventWriter, events: list[bytes]) -> None:
+    own.muted.add(threading.get_ident())
+    try:
+        for event, number in trackers.companions(events):
+            value = v1.Summary.Value(tag=event.summary.value[0].tag, simple_value=number)
+            with trackers.warn_on_error(), wrappers.as_stock():
+                _Stock.add_summary(writer, v1.Summary(value=[value]), event.step)
+    finally:
+        own.muted.discard(threading.get_ident())
+
+
+def _method(safe: Method, name: str) -> Method:
+    """The drop-in's method. It looks stock's up at each call, since a tracker may wrap that."""
+
+    @functools.wraps(getattr(summaries.SummaryToEventTransformer, name))
+    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock = getattr(_Stock, name)
+        if options.current().disable:
+            return stock(self, *args, **kwargs)
+        return safe(stock, self, *args, **kwargs)
+
+    return method
+
+
+class FileWriter(_Stock):  # type: ignore[misc,valid-type]
     """Survives a full disk and a lost or unwritable directory.
 
-    `install()` puts these methods on stock's class, so none of them may use `super()`.
+    `install()` puts this `__init__` on stock's class, so it may not use `super()`.
     """
 
     def __init__(
@@ -122,33 +157,19 @@ class FileWriter(v1.summary.FileWriter):
             )
             return
         file = EventFile(str(logdir), filename_suffix or "", max_queue, flush_secs)
-        events = _EventWriter(str(logdir), file)
+        events = self._safesummary_events = EventWriter(str(logdir), file)
+        events.announce(max_queue, flush_secs, filename_suffix)
         self._closed = False
         with guard(logdir, "add_graph"):
-            _Stock.__init__(self, events, graph, graph_def)
+            summaries.SummaryToEventTransformer.__init__(self, events, graph, graph_def)
             return
-        _Stock.__init__(self, events)
+        summaries.SummaryToEventTransformer.__init__(self, events)
 
-    def add_summary(self, summary: Proto | bytes, global_step: TensorLike = None) -> None:
-        """Writes a `Summary`, serialized or not, and raises `Diverged` if it ends the run."""
-        if options.current().disable:
-            return _Stock.add_summary(self, summary, global_step)
-        with guard(self.get_logdir(), "add_summary"):
-            parsed, step = finished_summaries.parse(summary), _whole_step(global_step)
-            _Stock.add_summary(self, copy.copy(parsed), step)  # it strips repeated metadata
-            sink = _sink(self.event_writer)
-            if not sink.closed:
-                settings, size = options.current(), parsed.ByteSize()
-                notice = functools.partial(
-                    finished_summaries.notice, sink, parsed, step, time.time(), settings
-                )
-                writer_thread.hand_over(notice, [sink], size, settings.is_prompt)
-            flushing.raise_pending(sink)
-
-    add_graph = _guarded(_Stock.add_graph)
-    add_meta_graph = _guarded(_Stock.add_meta_graph)
-    add_run_metadata = _guarded(_Stock.add_run_metadata)
-    add_session_log = _guarded(_Stock.add_session_log)
+    add_summary = _method(add_summary, "add_summary")
+    add_graph = _method(add_other, "add_graph")
+    add_meta_graph = _method(add_other, "add_meta_graph")
+    add_run_metadata = _method(add_other, "add_run_metadata")
+    add_session_log = _method(add_other, "add_session_log")
 
 
 class FileWriterCache(v1.summary.FileWriterCache):

@@ -8,6 +8,7 @@ from typing import Callable
 from .._core.guard import guard, stands_in_for
 from .._tf import summaries, tf
 from .._tf.types import Bool, Graph, Int, Proto
+from .trackers import heard_by_trackers
 
 
 def _stock(name: str) -> Callable[..., Bool]:
@@ -46,6 +47,7 @@ def trace_export(name: str, step: Int | None = None, profiler_outdir: str | None
         _stock("trace_off")()
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.graph")
 def graph(graph_data: Graph | Proto) -> Bool:
     """Writes a graph to the default writer, and returns whether it did.

@@ -13,6 +13,7 @@ from .._tf.types import Int, Op, Proto, SummaryWriter, Tensor, TensorLike
 from . import kinds
 from .dispatch import log
 from .tracing import graph, trace_export, trace_on
+from .trackers import announce, heard_by_trackers
 
 __all__ = [
     "audio",
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.histogram")
 def histogram(
     name: str,
@@ -60,6 +62,7 @@ def histogram(
     return log(name, "histogram_summary", step, make, data)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.scalar")
 def scalar(
     name: str, data: TensorLike, step: Int | None = None, description: str | None = None
@@ -86,6 +89,7 @@ def scalar(
     return log(name, "scalar_summary", step, make, data)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.image")
 def image(
     name: str,
@@ -110,6 +114,7 @@ def image(
     return log(name, "image_summary", step, make)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.audio")
 def audio(
     name: str,
@@ -138,6 +143,7 @@ def audio(
     return log(name, "audio_summary", step, make)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.text")
 def text(
     name: str, data: TensorLike, step: Int | None = None, description: str | None = None
@@ -157,6 +163,7 @@ def text(
     return log(name, "text_summary", step, make)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.write")
 def write(
     tag: TensorLike,
@@ -185,6 +192,7 @@ def write(
     return log(tag, "write_summary", step, make, compute=compute, scope=name)
 
 
+@heard_by_trackers
 @stands_in_for("v2.summary.experimental.write_raw_pb")
 def write_raw_pb(tensor: TensorLike, step: Int | None = None, name: str | None = None) -> Tensor:
     """Writes serialized `Summary` protos, and counts the non-finite scalars in them.
@@ -260,12 +268,12 @@ def create_file_writer(
             settings = max_queue, flush_millis, filename_suffix, name, experimental_trackable
             return stock(logdir, *settings, *mesh)
         with tf.init_scope():
-            file = WriterFile(
-                os.fsdecode(_plain(logdir, None)),
-                os.fsdecode(_plain(filename_suffix, ".v2")),
-                int(_plain(max_queue, 10)),
-                float(_plain(flush_millis, 120_000)) / 1000,
-            )
+            directory = os.fsdecode(_plain(logdir, None))
+            suffix = os.fsdecode(_plain(filename_suffix, ".v2"))
+            queue = int(_plain(max_queue, 10))
+            millis = _plain(flush_millis, 120_000)
+            file = WriterFile(directory, suffix, queue, float(millis) / 1000)
+            announce(file, directory, max_queue=queue, flush_millis=millis, filename_suffix=suffix)
             return Writer(file)
     return tf.summary.create_noop_writer()
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import functools
-import threading
 import traceback
 from types import TracebackType
 from typing import Any, Callable, TypeVar, cast
 
 from .. import _tf
+from .._tf import wrappers
 from . import ledger, options, signals
 from .options import Options
 
@@ -20,13 +20,6 @@ SKIPPED = "skipped it"
 swallowed: collections.deque[tuple[str, bool, str]] = collections.deque(maxlen=100)
 """The latest errors that no `Fault` foresaw: their cause, whether stock does no such work, and
 their text. The tests fail on these."""
-
-
-class _Fallback(threading.local):
-    is_running = False
-
-
-_fallback = _Fallback()
 
 
 class Fault(Exception):
@@ -139,11 +132,8 @@ def stands_in_for(path: str) -> Callable[[F], F]:
                 if options.current().strict or not _arose_in_this_package(error):
                     raise
                 cause = explain(error)
-            _fallback.is_running = True
-            try:
+            with wrappers.as_stock():
                 result = stock(*args, **kwargs)  # if the call is simply wrong, stock raises too
-            finally:
-                _fallback.is_running = False
             swallowed.append(("fallback", True, cause))
             outcome = "used TensorFlow's own function, unprotected"
             report(path.split(".", 1)[1], Fault("fallback", cause, outcome, None))
@@ -156,7 +146,7 @@ def stands_in_for(path: str) -> Callable[[F], F]:
 
 def is_switched_off() -> bool:
     """Whether calls go straight to stock."""
-    return options.current().disable or _fallback.is_running or _tf.on_tpu()
+    return options.current().disable or wrappers.runs_stock() or _tf.on_tpu()
 
 
 def _arose_in_this_package(error: Exception) -> bool:

@@ -174,7 +174,8 @@ def count_dropped(cause: str, count: int = 1) -> None:
 
 
 def add_finding(finding: Finding) -> None:
-    _state.findings.append(finding)
+    with lock:
+        _state.findings.append(finding)
 
 
 def count_skipped_update() -> None:
@@ -183,7 +184,8 @@ def count_skipped_update() -> None:
 
 
 def run_named(run: str) -> Run:
-    return _state.runs[run]
+    with lock:
+        return _state.runs[run]
 
 
 def streaks() -> dict[tuple[str, str], Streak]:
@@ -251,15 +253,15 @@ def describe(nonfinite: dict[str, NonFinite]) -> str:
 @atexit.register
 def say_digest() -> None:
     nonfinite, dropped = seen = status()
-    idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
+    with lock:
+        idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
+        in_a_log = {*_state.logged, *_state.unwritten}
     if idle and _may_train() and options.current().stop_after:
         say(
             "stop_after is set, but nothing was logged for it to judge. "
             "Log the loss, as Keras' TensorBoard callback does, or add --watch."
         )
-    logged = {
-        tag: nonfinite[tag] for tag in nonfinite if tag in {*_state.logged, *_state.unwritten}
-    }
+    logged = {tag: records for tag, records in nonfinite.items() if tag in in_a_log}
     if logged:
         say(
             f"this run logged non-finite values: {describe(logged)}. "

@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 
 from .._measure.packing import Packing
+from . import worker
 from .pending import Flush, Template
 from .sink import Sink
 
@@ -59,3 +60,4 @@ class Layout:
             found = fields[group]
             if found is not None:
                 template.complete(pick(found), destination.resolve(sink_of_call), time)
+                worker.give_way()

@@ -17,7 +17,7 @@ class Relay:
 
     def __init__(self) -> None:
         self._directory = f"ram://safesummary-{uuid.uuid4().hex}"
-        self._writer = summaries.unflushed_writer(self._directory, "")
+        self.writer = summaries.UnflushedWriter(self._directory)
         self._copies: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.may_hold_events = False
         self._find_file()
@@ -27,10 +27,11 @@ class Relay:
         with ledger.lock, tf.device("cpu:0"):
             if self._read > SPOOL_BYTES and not self.may_hold_events:
                 self.dispose()
-                summaries.restart(self._writer, self._directory)
+                self.writer.restart()
                 self._find_file()
-            handle = summaries.gen_array_ops.identity(summaries.handle(self._writer))
-            self._copies[id(handle)], self.may_hold_events = handle, True
+            handle = summaries.gen_array_ops.identity(self.writer.handle)
+            self._copies[id(handle)] = handle
+            self.may_hold_events = True
         return handle
 
     def take(self) -> list[bytes]:
@@ -39,7 +40,7 @@ class Relay:
             return []
         with ledger.lock, eagerly():
             self.may_hold_events = bool(self._copies)
-            self._writer.flush()
+            self.writer.flush()
             with tf.io.gfile.GFile(self._path, "rb") as spooled:
                 spooled.seek(self._read)
                 data = spooled.read()

@@ -13,6 +13,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import threading
 import time
 import weakref
 from typing import Callable, NamedTuple
@@ -21,7 +22,7 @@ import numpy as np
 
 from .. import _tf
 from .._core.guard import Fault, report
-from .._tf import summaries, tf
+from .._tf import context, summaries, tf
 from .._tf.types import Tensor
 from .._tf.variables import private_variable
 from .layout import Layout
@@ -32,7 +33,11 @@ RESERVED_ROWS = ROWS // 8
 """These last rows are for frames with non-finite values, so that an overflow hides no onset."""
 CALL_ROWS = (ROWS - RESERVED_ROWS) // 2
 """What a call with a loop in it can count on. So one can run while the one before is fetched."""
+MARGIN = 1 << 10
+"""So many rows lie before and after the ring proper. They take writes that are not wanted."""
 _INDICES = 256
+SHAPES = {"counters": (2,), "fetched": (), "rows": (MARGIN + ROWS + MARGIN, WIDTH)}
+"""Of a ring's variables, which are all int64."""
 
 
 class FrameFormat:
@@ -72,18 +77,31 @@ _formats: weakref.WeakValueDictionary[int, FrameFormat] = weakref.WeakValueDicti
 _rings: dict[tuple[str, int], Ring] = {}
 
 
+class _Queued(threading.local):
+    """Under asynchronous execution, a call returns before it has run."""
+
+    def __init__(self) -> None:
+        self.indices: list[Tensor] = []
+        """Those of this thread's calls that may not have run. Holding one keeps it `running`."""
+
+
+_queued = _Queued()
+
+
 class Ring:
     def __init__(self, device: str, replica: int) -> None:
         self.replica = replica
-        self.counters = private_variable(np.zeros(3, np.int64), device)
-        """The rows ever written, the rows not yet fetched, and the records ever dropped."""
-        self.rows = private_variable(np.zeros([ROWS, WIDTH], np.int64), device)
+        self.is_on_host = "CPU" in device
+        self.counters = private_variable(np.zeros(SHAPES["counters"], np.int64), device)
+        """The rows ever written, and the records ever dropped."""
+        self.fetched = private_variable(np.zeros(SHAPES["fetched"], np.int64), device)
+        """The rows ever fetched. A step writes back all of `counters`, so Python must not."""
+        self.rows = private_variable(np.zeros(SHAPES["rows"], np.int64), device)
         self._indices: dict[int, Tensor] = {}
         self._free: collections.deque[int] = collections.deque()
         self._blocks = itertools.count()
         self._calls: dict[int, CompiledCall] = {}
         """By index, those that may have written frames that are not yet fetched."""
-        self._promised_rows = 0
         self._positions: collections.deque[tuple[int, int]] = collections.deque()
         """Pairs of a row and an order number: frames from that row on follow that job."""
         self._frames: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
@@ -91,7 +109,8 @@ class Ring:
         self._add_indices()
 
     def has_room(self, most_rows: int) -> bool:
-        return bool(self._free) and self._promised_rows + most_rows <= ROWS - RESERVED_ROWS
+        promised = sum(call.most_rows for call in list(self._calls.values()))
+        return bool(self._free) and promised + most_rows <= ROWS - RESERVED_ROWS
 
     def begin_call(
         self,
@@ -113,7 +132,10 @@ class Ring:
             own_copy = summaries.gen_array_ops.identity(self._indices[index])
         call = CompiledCall(order, time, sink, sinks, most_rows, formats, weakref.ref(own_copy))
         self._calls[index] = call
-        self._promised_rows += most_rows
+        if context.is_asynchronous():
+            _queued.indices.append(own_copy)
+        else:
+            _queued.indices.clear()
         return own_copy
 
     def running_calls(self) -> list[CompiledCall]:
@@ -136,7 +158,6 @@ class Ring:
             for index in ended:
                 del self._calls[index]
             self._free.extend(ended)
-            self._promised_rows = sum(call.most_rows for call in list(self._calls.values()))
         frames = []
         while self._frames and self._frames[0][0] < limit:
             frames.append(self._frames.popleft())
@@ -144,11 +165,12 @@ class Ring:
 
     def _fetch(self) -> None:
         with _tf.eagerly(), tf.device(None), tf.device(self.rows.device):
-            first, (end, _, dropped) = self._fetched, self.counters.numpy().tolist()
+            first = self._fetched
+            end, dropped = self.counters.numpy().tolist()
             if end > first:
                 # Unlike a read and a gather, this holds no reference that would force a copy.
-                rows = self.rows.sparse_read(np.arange(first, end) % ROWS).numpy()
-                self.counters.assign_sub([0, end - first, 0], read_value=False)
+                rows = self.rows.sparse_read(MARGIN + np.arange(first, end) % ROWS).numpy()
+                self.fetched.assign(end, read_value=False)
                 self._fetched = end
                 self._split(rows, first)
         self._pass(end)
@@ -188,13 +210,19 @@ def on(device: str, replica: int) -> Ring:
     return _rings[device, replica]
 
 
-def take_frames(limit: int) -> list[tuple[int, Callable[[], None]]]:
-    return [frame for ring in list(_rings.values()) for frame in ring.take_frames(limit)]
+def all_rings() -> list[Ring]:
+    return list(_rings.values())
+
+
+def finish_queued_calls() -> None:
+    """Waits until all that this thread has called asynchronously has run."""
+    context.wait_if_asynchronous()
+    _queued.indices.clear()
 
 
 def running() -> list[tuple[Ring, CompiledCall]]:
     """The calls that have not returned yet, each with its ring."""
-    return [(ring, call) for ring in list(_rings.values()) for call in ring.running_calls()]
+    return [(ring, call) for ring in all_rings() for call in ring.running_calls()]
 
 
 def forget() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import time
 import weakref
@@ -17,6 +18,15 @@ BACKLOG_BYTES = 16 << 20
 
 Backlog = Deque[Tuple[bytes, ...]]
 """For each record: the program's own event, which may be empty, and ours beside it."""
+
+
+class Listener:
+    """Notes the events that are put for one call. If it `takes` them, the sink does not."""
+
+    def __init__(self, takes: bool = False) -> None:
+        self.takes = takes
+        self.events: list[bytes] = []
+
 
 _numbers = itertools.count(1)
 _by_number: weakref.WeakValueDictionary[int, Sink] = weakref.WeakValueDictionary()
@@ -41,6 +51,9 @@ class Sink:
         withheld: by tag, the latest masked record of a scalar that may yet have to be written.
         overview: the roll-up's latest point, once the run has had non-finite values.
         error: what `strict` raises when the program next uses this sink.
+        promised: how many records the program has handed over for it.
+        delivered: how many of those the writer thread has dealt with.
+        last_call: how many records the latest call of a function may have had for it.
     """
 
     is_stock = False
@@ -56,12 +69,18 @@ class Sink:
         self.error: Exception | None = None
         self.closed = self.resumed = self._closing = self._refused = False
         self._backlog: Backlog = collections.deque()
-        self._backlog_bytes = self._queued = 0
+        self._backlog_bytes = self._queued = self._storing = 0
+        self.promised = self.delivered = self.last_call = 0
+        self._listener: Listener | None = None
         self.disk = Worker(self._work)
         _by_number[self.number] = self
 
     def put(self, event: bytes, *companions: bytes) -> None:
         """Takes one record: the program's event, which may be empty, and ours beside it."""
+        if self._listener:
+            self._listener.events += filter(None, (event, *companions))
+            if self._listener.takes:
+                return
         if self.closed:
             self.put_when_closed()
         with ledger.lock:
@@ -70,6 +89,15 @@ class Sink:
             self._queued += 1 if event or len(companions) > 1 else 0
             if self._refused:
                 self._drop_oldest()
+
+    @contextlib.contextmanager
+    def heard_by(self, listener: Listener | None) -> Iterator[None]:
+        """For a job on the writer thread, which is the only one that puts."""
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self._listener = None
 
     def put_when_closed(self) -> None:
         """Called before a record is put although the sink is closed."""
@@ -87,6 +115,14 @@ class Sink:
 
     def is_full(self) -> bool:
         return self._queued > self.max_queue or self._backlog_bytes > BACKLOG_BYTES
+
+    def waiting(self) -> int:
+        """How many records have been handed over, and have not reached the disk's thread."""
+        return self.promised - self.delivered + self._queued
+
+    def unstored(self) -> int:
+        """How many records a process that ended abruptly would lose now."""
+        return self.waiting() + self._storing
 
     def is_behind(self) -> bool:
         return self._backlog_bytes > BACKLOG_BYTES or self.disk.is_behind()
@@ -124,12 +160,15 @@ class Sink:
         with ledger.lock:
             closing, self._closing = self._closing, False
             records, self._backlog = self._backlog, collections.deque()
-            size, self._backlog_bytes, self._queued = self._backlog_bytes, 0, 0
+            size = self._backlog_bytes
+            self._storing = self._queued
+            self._backlog_bytes = self._queued = 0
         try:
             self._store(records)
         except Exception as error:  # only `strict` lets one out
             self.error = self.error or error
         with ledger.lock:
+            self._storing = 0
             self._refused = bool(records)
             if records:
                 self._backlog.extendleft(reversed(records))

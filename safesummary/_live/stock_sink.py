@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 
 from .. import _tf
@@ -9,6 +10,7 @@ from .._core.guard import guard
 from .._tf import summaries, tf
 from .._tf.types import SummaryWriter
 from . import writer_thread
+from .deliver import settle
 from .sink import Backlog, Sink, events_of
 
 
@@ -28,8 +30,7 @@ class StockSink(Sink):
             if _tf.in_xla():
                 return tf.no_op()
             if tf.executing_eagerly():
-                writer_thread.catch_up()
-                self.disk.wait()
+                writer_thread.hand_over(functools.partial(settle, self), [self], wait=True)
                 self.raise_error()
             return stock_flush(owner())
 
@@ -39,11 +40,11 @@ class StockSink(Sink):
         super().flush()
         if not (self.closed or summaries.is_closed(self._writer())):
             with guard(self.run, "writer", "carried on"), _tf.eagerly(), tf.device("cpu:0"):
-                summaries.gen_summary_ops.flush_summary_writer(self._handle)
+                tf.raw_ops.FlushSummaryWriter(writer=self._handle)
 
     def _store(self, records: Backlog) -> None:
         events = list(events_of(records))
         records.clear()
         with guard(self.run, "writer"), _tf.eagerly(), tf.device("cpu:0"):
             for event in events:
-                summaries.gen_summary_ops.import_event(self._handle, event)
+                tf.raw_ops.ImportEvent(writer=self._handle, event=event)

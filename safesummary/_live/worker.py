@@ -22,6 +22,8 @@ BEHIND_SECONDS = 0.5
 """A worker is behind once one run of its function has lasted this long."""
 _IDLE_SECONDS = 1.0
 _FORK_SECONDS = 1.0
+_TURN_SECONDS = 2e-4
+"""How long a worker keeps the GIL. Python itself would leave it with the worker for 5 ms."""
 
 
 class _ThisThread(threading.local):
@@ -49,6 +51,8 @@ class Worker:
         """Each is None, or the lock on which its caller waits."""
         self._serving, self._working = threading.Lock(), threading.RLock()
         self._began: float | None = None
+        self._turn_ends = 0.0
+        self._is_awaited = False
 
     def is_current(self) -> bool:
         return _this_thread.worker is self
@@ -72,16 +76,13 @@ class Worker:
         self.start()
 
     def wait(self, timeout: float | None = None) -> None:
-        """Returns once the function has run from its start to its end.
-
-        A finalizer or a signal handler can come here on top of code that the worker itself needs
-        to finish. Then this only asks.
-        """
+        """Returns once the function has run from start to end, if this thread `may_wait`."""
         done, deadline = threading.Lock(), time.monotonic() + (timeout or float("inf"))
         done.acquire()
         self._requests.put(done)
+        self._is_awaited = True
         self.start()
-        if _this_thread.worker or _this_thread.paused or ledger.lock._is_owned():  # type: ignore[attr-defined]
+        if not may_wait():
             return
         while not (sys.is_finalizing() or done.acquire(timeout=0.1) or time.monotonic() > deadline):
             self.start()
@@ -111,12 +112,27 @@ class Worker:
         try:
             with self._working:
                 self._began = time.monotonic()
+                self._is_awaited = any(requests)
                 self._work()
         finally:
             self._began = None
             for done in filter(None, requests):
                 done.release()
         return True
+
+
+def may_wait() -> bool:
+    """False in a worker, and in a finalizer or signal handler on top of code that one needs."""
+    holds_the_lock = ledger.lock._is_owned()  # type: ignore[attr-defined]
+    return not (_this_thread.worker or _this_thread.paused or holds_the_lock)
+
+
+def give_way() -> None:
+    """For a worker's long loops: lets the program's thread run, which may have a device to feed."""
+    own = _this_thread.worker
+    if own is not None and not own._is_awaited and time.perf_counter() > own._turn_ends:
+        time.sleep(0)
+        own._turn_ends = time.perf_counter() + _TURN_SECONDS
 
 
 def end_threads() -> None:

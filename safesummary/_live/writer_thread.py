@@ -86,6 +86,8 @@ def catch_up(replica: int | None = None) -> None:
     The thread may be reading the ring of another replica, which in turn may be waiting in a
     collective for the caller's. So a running graph does not wait for long beside one.
     """
+    if worker.may_wait():
+        ring.finish_queued_calls()
     beside_another = replica is not None and any(x.replica != replica for x, _ in ring.running())
     thread.wait(_COLLECTIVE_SECONDS if beside_another else None)
 
@@ -105,22 +107,27 @@ def forget() -> None:
 
 def _round() -> None:
     global _queued_bytes
-    limit, _queued_bytes = next_in_order(), 0
+    promised = {sink: sink.promised for sink in everyone()}
+    limit = next_in_order()
+    _queued_bytes = 0
     due: list[tuple[int, Job]] = []
     while _jobs and _jobs[0][0] < limit:
         due.append(_jobs.popleft())
-    with guard("xla", lenient=True):
-        due += ring.take_frames(limit)
+    for each in ring.all_rings():
+        with guard("xla", lenient=True):
+            due += each.take_frames(limit)
     due.sort(key=operator.itemgetter(0))
     for _, job in due:
         with _last_resort:
             job()
+        worker.give_way()
     for sink in everyone():
+        sink.delivered = promised.get(sink, sink.delivered)
         with _last_resort:
-            _keep_time(sink)
+            _flush_if_due(sink)
 
 
-def _keep_time(sink: Sink) -> None:
+def _flush_if_due(sink: Sink) -> None:
     is_due = worker.exiting or time.monotonic() >= sink.due
     if is_due:
         sink.due = time.monotonic() + sink.period

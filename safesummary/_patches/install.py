@@ -122,8 +122,6 @@ def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
     safe = None if options.current().disable else _load(route)
     if safe is None or sys.modules["safesummary._core.guard"].is_switched_off():
         return stock
-    if route.replacement.startswith("_watch") and _import("_tf").is_without_our_part():
-        return stock
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not patch.accepts(safe, len(args), tuple(kwargs), route.wraps):
@@ -132,6 +130,8 @@ def _choose(route: Route, stock: Callable[..., Any]) -> Callable[..., Any]:
             return result
         if route.wraps:
             return patch.call_wrapper(safe, stock, args, kwargs)
+        if hasattr(safe, "in_place_of"):
+            return safe.in_place_of(stock, *args, **kwargs)
         return safe(*args, **kwargs)
 
     return call

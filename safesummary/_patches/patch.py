@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import types
 from typing import Any, Callable, Mapping, Sequence
@@ -17,22 +18,38 @@ def _trampoline(*args: Any, _safesummary_route: Any, **kwargs: Any) -> Any:
 
 
 def replace(owner: Any, name: str, router: Router) -> Undo:
-    """Afterwards the stock function is the `__stock__` attribute of `owner.<name>`."""
+    """Afterwards the stock function is the `__stock__` attribute of what was replaced.
+
+    A module's own function is changed in place, beneath any wrapper that another library has put
+    around it. Whichever of us came first, that wrapper is then called as before.
+    """
     target = getattr(owner, name)
     if not callable(target):
         raise TypeError(f"{name} is not callable")
-    plain = isinstance(target, types.FunctionType) and not target.__closure__
-    if plain and not isinstance(owner, type):
-        return _swap_code(target, router)
+    original = None if isinstance(owner, type) else _original(owner, name)
+    if original is not None:
+        return _swap_code(original, router)
+    is_active = True
 
     @functools.wraps(target)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return router(target)(*args, **kwargs)
+        return (router(target) if is_active else target)(*args, **kwargs)
 
     vars(wrapper).update(__stock__=target, autograph_info__=None)
     inherited = isinstance(owner, type) and name not in vars(owner)
     setattr(owner, name, wrapper)
-    return lambda: delattr(owner, name) if inherited else setattr(owner, name, target)
+
+    def undo() -> None:
+        nonlocal is_active
+        is_active = False
+        if getattr(owner, name, None) is not wrapper:  # another library has wrapped ours since
+            return
+        if inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, target)
+
+    return undo
 
 
 def supply(owner: Any, name: str, router: Router) -> Undo:
@@ -44,8 +61,14 @@ def supply(owner: Any, name: str, router: Router) -> Undo:
         raise AttributeError(f"module {owner.__name__!r} has no attribute {name!r}")
 
     setattr(owner, name, missing)
-    replace(owner, name, router)
-    return lambda: delattr(owner, name)
+    restore = replace(owner, name, router)
+
+    def undo() -> None:
+        restore()
+        if getattr(owner, name, None) is missing:
+            delattr(owner, name)
+
+    return undo
 
 
 def call_wrapper(
@@ -94,9 +117,27 @@ def _foreign_keywords(
     )
 
 
+def _original(module: Any, name: str) -> Any:
+    """The plain function that `module` defined under this name, whatever now stands there."""
+
+    def is_original(thing: Any) -> bool:
+        if type(thing) is not types.FunctionType or thing.__closure__:
+            return False
+        return thing.__globals__ is vars(module) and thing.__name__ == name
+
+    if is_original(getattr(module, name)):
+        return getattr(module, name)
+    # A wrapper can keep what it wraps anywhere. `tf.raw_ops` has copies, which must stay stock's.
+    wrapping = (each for key, each in vars(module).items() if key != name)
+    copies = {id(inspect.unwrap(each)) for each in wrapping if type(each) is types.FunctionType}
+    found = filter(is_original, gc.get_referrers(vars(module)))
+    return next((each for each in found if id(each) not in copies), None)
+
+
 def _swap_code(target: Any, router: Router) -> Undo:
     """Changes the function object itself, and so also every name that was bound to it before."""
-    stock: Any = types.FunctionType(target.__code__, target.__globals__, None, target.__defaults__)
+    name = f"stock {target.__name__}"
+    stock: Any = types.FunctionType(target.__code__, target.__globals__, name, target.__defaults__)
     stock.__kwdefaults__ = target.__kwdefaults__
     attributes = dict(vars(target))
     vars(target).update(

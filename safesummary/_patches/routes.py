@@ -9,7 +9,7 @@ from . import patch
 
 _TF = "tensorflow.python."
 _KINDS = ("histogram", "scalar", "image", "audio", "text")
-_WRITER_METHODS = "__init__ add_summary add_graph add_meta_graph add_run_metadata add_session_log"
+_OTHER_ADDS = ("add_graph", "add_meta_graph", "add_run_metadata", "add_session_log")
 _BOARD_METHOD = re.compile(
     r"on_|set_model|_(log|write_keras|write_custom|configure|start|stop|push)_"
 )
@@ -40,6 +40,12 @@ class Route(NamedTuple):
 
 def _tensorflow(module: str, attribute: str, *rest: str, **more: object) -> Route:
     return Route("tensorflow", _TF + module, attribute, *rest, **more)  # type: ignore[arg-type]
+
+
+def _file_writer(method: str, replacement: str, wraps: bool = False) -> Route:
+    place = "summary.writer.writer", f"FileWriter.{method}"
+    protects = "tf.compat.v1.summary.FileWriter"
+    return _tensorflow(*place, f"_api.file_writer:{replacement}", protects, wraps=wraps)
 
 
 def _board_methods(module: object, name: str, router: patch.Router) -> patch.Undo:
@@ -98,8 +104,6 @@ ROUTES = [
     _tensorflow("eager.function_context", "_enclosing_xla_context",
                 "_tf.retracing:retrace_for_xla", "nested functions under XLA",
                 exists=lambda version: version == (2, 10), **_WRAPS),
-    _tensorflow("eager.def_function", "Function.__call__", "_patches.retry:call",
-                "functions that fail to trace with our part", exists=_since(2, 10), **_WRAPS),
     # The graph API, and the ops that older wrappers call directly.
     *(_tensorflow("summary.summary", kind, f"_api.v1:{kind}", f"tf.compat.v1.summary.{kind}")
       for kind in (*_KINDS, "merge")),
@@ -107,9 +111,9 @@ ROUTES = [
                   f"the v1 {kind} op") for kind in _KINDS[:2]),
     *(_tensorflow("ops.gen_summary_ops", f"write_{kind}_summary", f"_api.v1:write_{kind}_op",
                   f"tf.contrib.summary.{kind}") for kind in _KINDS[:2]),
-    *(_tensorflow("summary.writer.writer", f"FileWriter.{name}",
-                  f"_api.file_writer:FileWriter.{name}", "tf.compat.v1.summary.FileWriter")
-      for name in _WRITER_METHODS.split()),
+    _file_writer("__init__", "FileWriter.__init__"),
+    _file_writer("add_summary", "add_summary", **_WRAPS),
+    *(_file_writer(name, "add_other", **_WRAPS) for name in _OTHER_ADDS),
     _tensorflow("framework.importer", "_import_graph_def_internal",
                 "_patches.imported_graphs:import_graph_def", "imported graphs", **_WRAPS),
     # Checkpoints, and what an Estimator does about a NaN loss.

@@ -37,6 +37,9 @@ _TENSORFLOW_2 = [
      "exports:save"),
     ("lite.python.lite", "TFLiteFrozenGraphConverterV2.__init__", "exports:convert"),
 ]
+_SINCE_2_11 = [("eager.polymorphic_function.function_context", "_enclosing_xla_context",
+                "exports:retrace_for_vectorizing")]
+_IN_2_10 = [("eager.function_context", "_enclosing_xla_context", "exports:retrace_for_vectorizing")]
 _BEFORE_2_15 = [("framework.func_graph", "dismantle_func_graph", "functions:keep_whole")]
 _CALLBACKS = [
     ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
@@ -109,6 +112,8 @@ ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
     *_routes("tensorflow", _TENSORFLOW_2, lambda version: version >= (2,)),
     *_routes("tensorflow.python", _BEFORE_2_15, lambda version: (2,) <= version < (2, 15)),
+    *_routes("tensorflow.python", _SINCE_2_11, lambda version: version >= (2, 11)),
+    *_routes("tensorflow.python", _IN_2_10, lambda version: version == (2, 10)),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
     *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),

@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from . import calls, summaries
-from .calls import at_call_time, on_every_call
+from .calls import on_every_call
 from .context import (
     building_for_export,
     called_from_xla,
@@ -31,7 +31,6 @@ from .context import (
 )
 from .frames import user_line
 from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
-from .retracing import is_without_our_part, without_our_part
 
 compat = tensorflow.compat
 tf = compat.v2
@@ -53,7 +52,6 @@ __all__ = [
     "IS_V1",
     "VERSION",
     "all_of",
-    "at_call_time",
     "building_for_export",
     "call",
     "called_from_xla",
@@ -67,7 +65,6 @@ __all__ = [
     "in_xla",
     "is_gradient",
     "is_tensor",
-    "is_without_our_part",
     "loop",
     "on_every_call",
     "on_tpu",
@@ -79,5 +76,4 @@ __all__ = [
     "user_line",
     "v1",
     "without_autograph",
-    "without_our_part",
 ]

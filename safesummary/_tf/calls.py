@@ -13,7 +13,7 @@ from tensorflow.python.framework import cpp_shape_inference_pb2, func_graph, ops
 from tensorflow.python.ops import resource_variable_ops, script_ops
 
 from .context import is_gradient, state_of
-from .types import DType, Graph, Op, Tensor
+from .types import Graph, Op, Tensor
 
 
 class _Hooks:
@@ -75,13 +75,6 @@ def call_time_input(
         resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
     made[key] = placeholder
     return placeholder
-
-
-def at_call_time(key: Hashable, supply: Callable[[], Tensor], dtype: DType) -> Tensor:
-    """The scalar that `supply()` gives before each call of the outermost function."""
-    if tf.executing_eagerly():
-        return supply()
-    return call_time_input(key, lambda: at_call_time(key, supply, dtype), tf.TensorSpec([], dtype))
 
 
 def before_each_call(graph: Graph, hook: Callable[[], None]) -> None:

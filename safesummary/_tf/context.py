@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import itertools
 import sys
-import threading
 import traceback
 from typing import Any, ContextManager, Iterator, TypeVar
 
@@ -20,10 +18,6 @@ from .types import Graph
 T = TypeVar("T")
 
 eagerly = context.eager_mode
-
-_MOST_KEPT_STATES = 256
-_kept_states = itertools.count()
-_callback_thread = threading.local()
 
 
 def state_of(graph: Graph, kind: type[T]) -> T:
@@ -130,21 +124,23 @@ def unobserved() -> Iterator[None]:
         thread.op_callbacks = callbacks
 
 
+def is_asynchronous() -> bool:
+    """Whether this thread's eager ops and calls return before they have run."""
+    current = context.context_safe()
+    has_started = current is not None and current._context_handle is not None
+    return has_started and current.is_async()
+
+
+def wait_if_asynchronous() -> None:
+    """An error among those ops is the program's own, and stays for its next op to raise."""
+    if is_asynchronous():
+        with contextlib.suppress(tf.errors.OpError):
+            context.context().executor.wait()
+
+
 def keep_runtime() -> None:
     """For a forked child: at exit TensorFlow would wait for threads that only its parent has."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.context_safe()))
-
-
-def keep_thread_state() -> None:
-    """For a callback on one of TensorFlow's threads: makes the next one there cheaper.
-
-    Python builds and frees a whole thread state around each such call, which takes longer than a
-    small summary. One more hold on the state keeps it. Only so many are kept, because the threads
-    of `tf.data` come and go.
-    """
-    if not hasattr(_callback_thread, "is_kept") and next(_kept_states) < _MOST_KEPT_STATES:
-        _callback_thread.is_kept = True
-        ctypes.pythonapi.PyGILState_Ensure()
 
 
 def without_autograph(function: T) -> T:

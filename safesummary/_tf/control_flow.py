@@ -67,4 +67,6 @@ def is_loop_condition(graph: Graph) -> bool:
 
 def in_vectorized_map() -> bool:
     """Its function is traced for one row, and only what leads to its result is then widened."""
+    if v1.executing_eagerly():
+        return False
     return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Iterator
+from typing import Container, Iterable, Iterator
 
 from tensorflow.compat import v2 as tf
 
@@ -36,13 +36,19 @@ def stateful_users(tensors: Iterable[Tensor], since: int) -> dict[int, Op]:
 
 def checks(graph: Graph, since: int) -> dict[int, Op]:
     """By position, the ops after a `position` whose job is to raise."""
-    return {op._id: op for op in graph.get_operations() if op._id > since and _raises(op)}
+    later = (op for op in graph.get_operations() if op._id > since)
+    return {op._id: op for op in later if _is_or_holds(op, _RAISING)}
 
 
-def _raises(op: Op) -> bool:
+def holds(graph: Graph, types: Container[str]) -> bool:
+    """Whether `graph`, or a branch, loop or function in it, has an op of one of these types."""
+    return any(_is_or_holds(op, types) for op in graph.get_operations())
+
+
+def _is_or_holds(op: Op, types: Container[str]) -> bool:
     if op.type not in ("If", "While", "StatefulPartitionedCall"):
-        return op.type in _RAISING
-    return any(_raises(inner) for body in bodies(op) for inner in body.get_operations())
+        return op.type in types
+    return any(holds(body, types) for body in bodies(op))
 
 
 def bodies(op: Op) -> Iterator[Graph]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from tensorflow.compat import v2 as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
@@ -20,10 +20,12 @@ from tensorflow.python.ops import (
 )
 from tensorflow.python.ops.summary_op_util import collect, summary_scope
 from tensorflow.python.summary import summary as summary_v1
+from tensorflow.python.summary.writer import writer as writer_v1
 from tensorflow.python.summary.writer.writer import SummaryToEventTransformer
 
 from .context import building_for_export, in_session_graph
 from .types import Bool, DType, SummaryWriter, Tensor, TensorLike
+from .wrappers import as_stock, is_foreign
 
 __all__ = [
     "SummaryToEventTransformer",
@@ -36,14 +38,15 @@ __all__ = [
     "skip_summary",
     "summary_ops_v2",
     "summary_scope",
+    "writer_v1",
 ]
 
 NEVER = 2**31 - 1
 
 
-def stock(function: Any) -> Any:
+def stock(function: Callable[..., Any]) -> Callable[..., Any]:
     """TensorFlow's own `function`, whether or not `install()` has patched it."""
-    return getattr(function, "__stock__", function)
+    return getattr(function, "__stock__", None) or as_stock()(function)
 
 
 def state() -> Any:
@@ -74,6 +77,18 @@ def recording() -> Bool:
 def full_tag(name: str) -> str:
     scope = ops.get_name_scope()
     return f"{scope}/{name}" if scope else name
+
+
+@contextlib.contextmanager
+def without_name_scope() -> Iterator[None]:
+    """For eager calls, whose tags are then taken as they are."""
+    current = context.context()
+    before = current.scope_name
+    current.scope_name = ""
+    try:
+        yield
+    finally:
+        current.scope_name = before
 
 
 def add_to_summary_ops(written: Tensor) -> None:
@@ -109,12 +124,14 @@ def is_closed(writer: SummaryWriter) -> bool:
 
 
 @contextlib.contextmanager
-def without_writer() -> Iterator[None]:
-    writer, state().writer = state().writer, None
+def with_writer(writer: SummaryWriter | None) -> Iterator[None]:
+    """Makes `writer` the default, without the flush in which `as_default()` ends."""
+    before = state().writer
+    state().writer = writer
     try:
         yield
     finally:
-        state().writer = writer
+        state().writer = before
 
 
 @contextlib.contextmanager
@@ -124,16 +141,77 @@ def cached_writers() -> Iterator[dict[object, Any]]:
         yield summary_v1.FileWriterCache._cache
 
 
-def unflushed_writer(logdir: str, suffix: str) -> SummaryWriter:
-    """A native writer that touches the disk only when told to, so that writes cannot fail."""
-    return stock(summary_ops_v2.create_file_writer_v2)(logdir, NEVER, NEVER, suffix)
+class UnflushedWriter:
+    """A native writer that touches its file only when told to, so that writes cannot fail.
+
+    It is made of raw ops, because a tracker that has wrapped the usual ones must not see it.
+    """
+
+    def __init__(self, logdir: str) -> None:
+        self._logdir = logdir
+        with tf.device("cpu:0"):
+            self.handle = tf.raw_ops.SummaryWriter(shared_name=logdir)
+        self._deleter = resource_variable_ops.EagerResourceDeleter(self.handle, "cpu:0")
+        self._open()
+
+    def flush(self) -> None:
+        with tf.device("cpu:0"):
+            tf.raw_ops.FlushSummaryWriter(writer=self.handle)
+
+    def restart(self) -> None:
+        """Moves on to a new file. The handle is dead in between."""
+        with tf.device("cpu:0"):
+            tf.raw_ops.CloseSummaryWriter(writer=self.handle)
+        self._open()
+
+    def _open(self) -> None:
+        with tf.device("cpu:0"):
+            tf.raw_ops.CreateSummaryFileWriter(
+                writer=self.handle,
+                logdir=self._logdir,
+                max_queue=NEVER,
+                flush_millis=NEVER,
+                filename_suffix="",
+            )
 
 
-def restart(writer: SummaryWriter, logdir: str) -> None:
-    """Moves an `unflushed_writer` to a new file. Its handle is dead in between."""
-    with tf.device("cpu:0"):
-        gen_summary_ops.close_summary_writer(writer._resource)
-        gen_summary_ops.create_summary_file_writer(writer._resource, logdir, NEVER, NEVER, "")
+class BareWriter(summary_ops_v2.SummaryWriter):
+    """As much of a writer as stock's summary functions need. `handle` gives its resource."""
+
+    _mesh = None
+
+    def __init__(self, handle: Callable[[], Tensor]) -> None:
+        self._handle = handle
+
+    @property
+    def _resource(self) -> Tensor:
+        return self._handle()
+
+    def init(self) -> None:
+        pass
+
+    flush = close = init
+
+
+def closed_event_writer(wrapped: Any, *args: object) -> Any:
+    """An instance of `wrapped`, which stands for the v1 `EventFileWriter`, that writes nothing.
+
+    Stock's class ignores every call once it is closed. So a subclass gets a further base, which
+    starts out closed and makes no file. Any other wrapper is given its file, which stays empty.
+    """
+    stock_class = next((x for x in getattr(wrapped, "__mro__", ()) if not is_foreign(x)), None)
+    if stock_class is None or is_foreign(stock_class.__init__):
+        events = wrapped(*args)
+        events.close()
+        return events
+
+    def start_closed(events: Any, logdir: str, *_: object, **__: object) -> None:
+        events._logdir = str(logdir)
+        events._closed = True
+
+    closed = type("Closed", (stock_class,), {"__init__": start_closed})
+    bases = (closed,) if wrapped is stock_class else (wrapped, closed)
+    return type(wrapped.__name__, bases, {})(*args)
 
 
 def read(variable: Tensor, dtype: DType) -> Tensor:
@@ -142,7 +220,3 @@ def read(variable: Tensor, dtype: DType) -> Tensor:
 
 def is_per_replica(value: object) -> bool:
     return any(base.__name__ == "PerReplica" for base in type(value).__mro__)
-
-
-def eager_runtime_started() -> bool:
-    return context.context()._context_handle is not None

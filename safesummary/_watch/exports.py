@@ -1,6 +1,6 @@
-"""Traces a concrete training step again when it is exported, or is called under XLA.
+"""Traces a step again where the check that was built into it cannot go.
 
-The check that was built into it belongs in no export, and XLA needs a check of another kind.
+That check belongs in no export, `vectorized_map` cannot widen it, and XLA needs another kind.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ from typing import Any, Callable, Iterable
 
 from .._tf import in_xla, variables
 from .._tf.context import as_for_export
+from .._tf.control_flow import in_vectorized_map
+from .._tf.retracing import retrace_for_vectorizing as retrace_for_vectorizing
 from .provenance import quietly
 
 Concrete = Any
@@ -24,7 +26,7 @@ def get_concrete_function(
 
 
 def call(stock: Callable[..., Any], self: Concrete, *args: object, **kwargs: object) -> Any:
-    if hasattr(self, "_safesummary_source") and in_xla():
+    if hasattr(self, "_safesummary_source") and (in_xla() or in_vectorized_map()):
         self = _traced_again(self)
     return stock(self, *args, **kwargs)
 

@@ -116,7 +116,9 @@ def end_trace(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     stock(*args, **kwargs)
     graph = v1.get_default_graph()
     if provenance.has_gradients(graph) and is_wanted():
-        with building("left gradients unchecked that it gives to no optimizer"):
+        # By now TensorFlow may have left the XLA context in which it ran the function's Python.
+        xla = _tf.compiled() if provenance.is_compiled(graph) else contextlib.nullcontext()
+        with building("left gradients unchecked that it gives to no optimizer"), xla:
             _check_unapplied(graph)
 
 

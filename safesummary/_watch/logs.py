@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import socket
 import textwrap
 import time
 import uuid
@@ -60,7 +61,8 @@ def write_finding(sink: _live.Sink | None, text: str, update: int) -> None:
     metadata = v1.SummaryMetadata(plugin_data={"plugin_name": "text"})
     value = v1.Summary.Value(tag=_TAG, metadata=metadata, tensor=v1.make_tensor_proto(block))
     event = v1.Event(wall_time=time.time(), step=update, summary=v1.Summary(value=[value]))
-    name = f"events.out.tfevents.{int(event.wall_time)}.{uuid.uuid4().hex}.finding"
+    name = f"events.out.tfevents.{int(event.wall_time)}.{socket.gethostname()}"
+    name += f".{uuid.uuid4().hex}.finding"
     tf.io.gfile.makedirs(directory)
     with tf.io.TFRecordWriter(os.path.join(directory, name)) as file:
         file.write(event.SerializeToString())

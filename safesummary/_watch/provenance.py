@@ -13,7 +13,18 @@ from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from .._core import options
 from .._core.guard import guard
-from .._tf import frames, graphs, replica_id, single_ops, state_of, tf, unobserved, v1, variables
+from .._tf import (
+    frames,
+    graphs,
+    in_xla,
+    replica_id,
+    single_ops,
+    state_of,
+    tf,
+    unobserved,
+    v1,
+    variables,
+)
 from .._tf.types import Graph, Op, Tensor
 from .._tf.variables import Layer, Variable
 
@@ -58,6 +69,8 @@ class _OfGraph:
         self.spans: dict[str, list[_Span]] = collections.defaultdict(list)
         """By the kind of call."""
         self.differentiations: list[Differentiation] = []
+        self.is_compiled = False
+        """Whether those were made under XLA."""
         self.applied: set[int] = set()
         """The `id`s of those whose gradients are being checked."""
         self.fit_batches: dict[int, tuple[Any, list[tuple[str, Any]]]] = {}
@@ -172,7 +185,9 @@ def is_in(graph: Graph, value: object) -> bool:
 def note_gradients(target: Any, sources: Any, gradients: Any) -> Any:
     with quietly("left the loss unchecked"):
         noted = differentiation(target, sources, gradients)
-        state_of(v1.get_default_graph(), _OfGraph).differentiations.append(noted)
+        known = state_of(v1.get_default_graph(), _OfGraph)
+        known.differentiations.append(noted)
+        known.is_compiled = in_xla()
     return gradients
 
 
@@ -212,6 +227,10 @@ def has_update(graph: Graph) -> bool:
 
 def has_gradients(graph: Graph) -> bool:
     return bool(state_of(graph, _OfGraph).differentiations)
+
+
+def is_compiled(graph: Graph) -> bool:
+    return state_of(graph, _OfGraph).is_compiled
 
 
 def is_variable(value: object) -> bool:

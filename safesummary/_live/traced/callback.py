@@ -11,9 +11,8 @@ import numpy as np
 from ... import _tf
 from ..._core import ledger
 from ..._tf import calls, tf
-from ..._tf.context import keep_thread_state
 from ..._tf.types import Op, Tensor
-from .. import destination, flushing, sink, writer_thread
+from .. import destination, flushing, lag, sink, writer_thread
 from ..layout import Layout
 from . import ordering
 
@@ -29,7 +28,6 @@ class Callback:
         return calls.in_python(self, [sink_number, *tensors])
 
     def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
-        keep_thread_state()
         layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
         sinks = set(filter(None, [each.resolve(sink_of_call) for each in layout.destinations]))
         # A loop inside one function never reaches the next call, so it is stopped from here.
@@ -38,6 +36,8 @@ class Callback:
         job = functools.partial(layout.receive, arrays, sink_of_call, time.time())
         size = len(layout) * _RECORD_BYTES + sum(map(_size, arrays))
         writer_thread.hand_over(job, sinks, size, layout.is_prompt, self._replica)
+        for each in sinks:
+            lag.after_traced_call(each, len(layout), self._replica)
         for each in filter(None, layout.flushed):
             flushing.flush(each, replica=self._replica)
         if layout.is_prompt:

@@ -9,11 +9,11 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from ... import _tf
-from ..._tf import calls, devices, summaries, tf
+from ..._tf import calls, devices, functions, summaries, tf
 from ..._tf.types import Bool, Op, Tensor
-from .. import destination, ring, worker, writer_thread
+from .. import destination, lag, ring, worker, writer_thread
 from ..layout import Layout
-from ..ring import ROWS, WIDTH, FrameFormat, Ring
+from ..ring import MARGIN, ROWS, WIDTH, FrameFormat, Ring
 from ..sink import Sink
 from . import function, ordering
 
@@ -21,9 +21,10 @@ _calls_at_exit: list[object] = []
 
 
 class RingInputs(NamedTuple):
-    """The hidden inputs of a compiled function: the ring's two variables, and the call's index."""
+    """The hidden inputs of a compiled function: the ring's variables, and the call's index."""
 
     counters: Tensor
+    fetched: Tensor
     rows: Tensor
     call_index: Tensor
 
@@ -54,8 +55,8 @@ class Caller(NamedTuple):
 
 def inputs() -> RingInputs:
     """Those of the function being traced."""
-    counters, rows = (_variable(name, Caller()) for name in ("counters", "rows"))
-    return RingInputs(counters, rows, _call_index(Caller()))
+    handles = {name: _variable(name, Caller()) for name in ring.SHAPES}
+    return RingInputs(**handles, call_index=_call_index(Caller()))
 
 
 def _variable(name: str, caller: Caller) -> Tensor:
@@ -65,7 +66,7 @@ def _variable(name: str, caller: Caller) -> Tensor:
         # XLA refuses to be given one variable twice, so all writers share this input.
         return _variable(name, caller.seen_from_outside()._replace(sink=None))
 
-    spec = tf.TensorSpec([3] if name == "counters" else [ROWS, WIDTH], tf.int64)
+    spec = tf.TensorSpec(ring.SHAPES[name], tf.int64)
     return calls.call_time_input((name, caller), supply, spec, is_variable=True)
 
 
@@ -98,6 +99,9 @@ def _begin_call(called: function.LoggingFunction, caller: Caller, is_reused: boo
     for each in sinks:
         if each in prompt or each.is_behind():
             each.disk.wait()
+        # A copy from a GPU waits for all that is queued there, so this would leave the card idle.
+        if own.is_on_host:
+            lag.before_compiled_call(each, called.most_records)
     called_at = None if is_reused else time.time()
     index = own.begin_call(writer_thread.next_in_order(), called_at, sink, sinks, rows, called)
     if is_reused and called.is_for_dataset:  # a dataset keeps no Python object of its inputs
@@ -122,18 +126,29 @@ def append(
     words = tf.concat([*header, *map(_words, tensors)], 0)
     frame = tf.reshape(tf.pad(words, [[0, kind.rows * WIDTH - words.shape[0]]]), [-1, WIDTH])
 
-    written, unfetched, _ = tf.unstack(summaries.read(inputs.counters, tf.int64), 3)
+    written, _ = tf.unstack(summaries.read(inputs.counters, tf.int64), 2)
+    unfetched = written - summaries.read(inputs.fetched, tf.int64)
     room = tf.where(is_bad, np.int64(ROWS), np.int64(ROWS - ring.RESERVED_ROWS))
     kept = tf.cast((unfetched + kind.rows <= room) & (records > 0), tf.int64)
-    # A branch could make XLA copy the ring, so a frame that is not kept writes back what is there.
-    places = (written + tf.range(kind.rows, dtype=tf.int64)) % ROWS
-    old = tf.gather(summaries.read(inputs.rows, tf.int64), places)
-    scatter = tf.raw_ops.ResourceScatterNdUpdate(
-        ref=inputs.rows, indices=places[:, None], updates=tf.where(kept > 0, frame, old)
-    )
-    change = tf.stack([kept * kind.rows, kept * kind.rows, (1 - kept) * records])
-    with tf.control_dependencies([scatter]):
+    rows = _overwrite(summaries.read(inputs.rows, tf.int64), written, frame, kept)
+    change = tf.stack([kept * kind.rows, (1 - kept) * records])
+    with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=inputs.rows, value=rows)]):
         return tf.raw_ops.AssignAddVariableOp(resource=inputs.counters, value=change)
+
+
+def _overwrite(rows: Tensor, written: Tensor, frame: Tensor, kept: Tensor) -> Tensor:
+    """The ring's `rows` with `frame` after those that are `written`, if `kept` is 1 and not 0.
+
+    Under op determinism XLA turns a scatter into a loop. A branch, or a read of the old rows, makes
+    it copy the ring. So each piece of the frame is always written twice: at its place, and one turn
+    of the ring earlier, for the part that wraps around. What is not wanted lands in the margins.
+    """
+    for offset in range(0, min(frame.shape[0], ROWS), MARGIN):
+        piece = frame[offset : offset + MARGIN]
+        place = MARGIN + (written + offset) % ROWS
+        for first in (place, tf.maximum(place - ROWS, 0)):
+            rows = functions.replace_rows(rows, first * kept, piece)
+    return rows
 
 
 def _words(tensor: Tensor) -> Tensor:

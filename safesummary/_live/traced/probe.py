@@ -18,13 +18,9 @@ from ..record import Series
 from . import batch, function
 
 
-def works() -> bool:
-    """Whether the function being traced can be given a carrier."""
-    return not _tf.is_without_our_part() and _passes()
-
-
 @functools.lru_cache(maxsize=None)
-def _passes() -> bool:
+def works() -> bool:
+    """Whether a traced function can be given a carrier."""
     try:
         problem = None if _arrivals() == [1, 2] else "a trial summary did not arrive"
     except Exception as error:
@@ -56,13 +52,12 @@ def _arrivals() -> list[int]:
         tf.function(lambda: send(2), autograph=False)()
 
     # The empty graph hides the function being traced, whose XLA or strategy ours would inherit.
-    with tf.init_scope(), tf.Graph().as_default(), _tf.eagerly(), summaries.without_writer():
+    with tf.init_scope(), tf.Graph().as_default(), _tf.eagerly(), summaries.with_writer(None):
         # A ring makes its variables only before a call, where a failure would end the program.
         variables.private_variable(0, devices.HOST)
         traced = tf.function(outer, autograph=False).get_concrete_function()
         if not _tf.state_of(traced.graph, function.LoggingFunction).unbuilt:
             with tf.device(None), tf.device("cpu:0"):
                 traced()
-    function.activity.called = None
     writer_thread.catch_up()
     return arrived
