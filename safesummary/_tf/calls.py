@@ -61,6 +61,8 @@ def call_time_input(
     made = state_of(graph, _Hooks).inputs
     if key in made:
         return made[key]
+    # If TensorFlow has moved what this needs, it must fail before the function has the input.
+    describe = _as_variable(spec) if is_variable else lambda _: None
     with inside(graph):
         if is_gradient(graph):  # which a tape calls without such inputs
             with tf.init_scope():
@@ -69,12 +71,17 @@ def call_time_input(
         else:
             own = tf.TensorSpec([], tf.resource) if is_variable else spec
             placeholder = _defer(graph, key, lambda: [supply()], own)
-    if is_variable:  # the gradient of a loop asks what each variable holds
-        held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
-        held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
-        resource_variable_ops._set_handle_shapes_and_types(placeholder, held, graph_mode=True)
+    describe(placeholder)
     made[key] = placeholder
     return placeholder
+
+
+def _as_variable(spec: tf.TensorSpec) -> Callable[[Tensor], None]:
+    """Gives what marks a handle as holding `spec`. The gradient of a loop asks for that."""
+    held = cpp_shape_inference_pb2.CppShapeInferenceResult.HandleData(is_set=True)
+    held.shape_and_type.add(shape=spec.shape.as_proto(), dtype=spec.dtype.as_datatype_enum)
+    mark = resource_variable_ops._set_handle_shapes_and_types
+    return lambda handle: mark(handle, held, graph_mode=True)
 
 
 def before_each_call(graph: Graph, hook: Callable[[], None]) -> None:

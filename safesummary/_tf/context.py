@@ -126,9 +126,7 @@ def unobserved() -> Iterator[None]:
 
 def is_asynchronous() -> bool:
     """Whether this thread's eager ops and calls return before they have run."""
-    current = context.context_safe()
-    has_started = current is not None and current._context_handle is not None
-    return has_started and current.is_async()
+    return not tf.config.experimental.get_synchronous_execution()
 
 
 def wait_if_asynchronous() -> None:
