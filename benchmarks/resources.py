@@ -9,7 +9,8 @@ import re
 
 import tensorflow as tf
 
-from safesummary._live import flushing, sinks
+from safesummary._live import flushing
+from safesummary._live.sink import sinks
 
 IS_V1 = tf.__version__.startswith("1.")
 ON_GPU = bool(tf.config.experimental.list_physical_devices("GPU"))

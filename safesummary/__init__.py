@@ -20,9 +20,6 @@ from ._core.ledger import Status as Status
 from ._core.ledger import reset as reset
 from ._core.ledger import status as status
 from ._core.options import configure as configure
-from ._patches.install import Installation as Installation
-from ._patches.install import install as install
-from ._patches.install import uninstall as uninstall
 
 if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are found on first use
     from tensorflow.python.ops.summary_ops_v2 import SummaryWriter as SummaryWriter
@@ -48,6 +45,9 @@ if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are fou
     from ._api.v2 import write as write
     from ._measure.stats import Stats as Stats
     from ._measure.stats import stats as stats
+    from ._patches.install import Installation as Installation
+    from ._patches.install import install as install
+    from ._patches.install import uninstall as uninstall
     from ._report import Growth as Growth
     from ._report import Onset as Onset
     from ._report import Problem as Problem
@@ -62,6 +62,7 @@ __getattr__, __dir__ = _lazy.stand_in(
     globals(),
     "v2",
     {
+        **dict.fromkeys(("Installation", "install", "uninstall"), "_patches.install"),
         **dict.fromkeys(("Stats", "stats"), "_measure.stats"),
         **dict.fromkeys(
             ("report", "Report", "RunReport", "TagReport", "Growth", "Onset", "Problem"), "_report"

@@ -12,19 +12,24 @@ import textwrap
 import numpy as np
 import pytest
 import tensorflow as tf
+from pages import ROOT
 
 import safesummary
 from safesummary._tf import records
 
 v1 = tf.compat.v1
 IS_V1 = tf.__version__.startswith("1.")
-ROOT = pathlib.Path(__file__).parent.parent
 NAN, INF = float("nan"), float("inf")
 TF2_MODES = ("eager", "function", "unknown shape", "xla")
 
 needs_estimator = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow_estimator"), reason="Estimator left in 2.16"
 )
+
+
+def quick_if(case):
+    """`make test` runs only those cases of the test for whose parameters `case` is true."""
+    return pytest.mark.quick_if(case=case)
 
 
 def decode(value):

@@ -55,7 +55,7 @@ def log(
     if tf.executing_eagerly():
         return _tf.constant(request.log_eagerly(), tf.bool)
     scope = re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", ".", scope or kind, flags=re.ASCII)
-    with tf.name_scope(scope), _tf.unobserved():
+    with tf.name_scope(scope), _tf.without_op_callbacks():
         if summaries.is_exportable(writer) or not traced.works():
             written = _tf.cond(recorded, request.write_in_graph, _skipped)
         else:
@@ -80,7 +80,7 @@ class _Request:
     def log_eagerly(self) -> bool:
         self._compute()
         sink, written = None, False
-        with self._guard, _tf.unobserved():
+        with self._guard, _tf.without_op_callbacks():
             step, summary = coerce.step(self._call, self._step), self._make(self._context)
             sink = destination.default_sink()
             assert sink is not None

@@ -87,7 +87,7 @@ def _judge(sink: Sink, summary: Proto, step: int | None, listener: Listener | No
             finished_summaries.notice(sink, summary, step, called_at, settings)
 
     if not sink.closed:
-        wait = settings.is_prompt or listener is not None
+        wait = settings.waits_for_records or listener is not None
         writer_thread.hand_over(job, [sink], summary.ByteSize(), wait)
     return listener.events if listener else []
 

@@ -164,7 +164,9 @@ def _repeat_events(call: _Call, sink: Sink, listener: Listener) -> None:
     is_masked = sum(map(_is_companion, events)) > 1
     for serialized, event in zip(listener.events, events):
         was_repeated = False
-        with warn_on_error(), wrappers.as_stock(), _tf.unobserved(), summaries.with_writer(writer):
+        with warn_on_error(), wrappers.as_stock(), _tf.without_op_callbacks(), summaries.with_writer(
+            writer
+        ):
             was_repeated = _repeat_event(call, event, is_masked)
         if listener.takes and not was_repeated:
             writer_thread.hand_over(functools.partial(sink.put, serialized), [sink])
@@ -216,7 +218,7 @@ def _changes(call: _Call, event: Proto, is_masked: bool) -> dict[str, object]:
 
 def _repeat_without_values(call: _Call) -> None:
     """For a call that is traced or not recorded, of which stock's wrappers learn no values."""
-    with warn_on_error(), wrappers.as_stock(), _tf.unobserved():
+    with warn_on_error(), wrappers.as_stock(), _tf.without_op_callbacks():
         if _reaches_a_wrapped_op():
             _trace_aside(call)
         else:

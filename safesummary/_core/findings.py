@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import sys
+from typing import Any, Mapping, NamedTuple
 
-# The report tells from these sentences what became of a run.
+# The report tells from these sentences what became of a run. So they are a part of the log's
+# format, and must stay as they are.
 SKIPPED = "The update was skipped, and training goes on. Later skips are only counted."
 STOPPED = "The update was not applied, and training stops."
 STOPPING = "stopping: "
 ELSEWHERE = "see the findings of the other workers"
+
+KEPT_BYTES = 32 << 20
+"""Besides the first and the latest finding, only the latest few keep their batch, up to this."""
 
 
 class _Fields(NamedTuple):
@@ -41,3 +46,25 @@ class Finding(_Fields):
     """
 
     inputs: Any = None
+
+
+def within_budget(found: list[Finding]) -> list[Finding]:
+    """The same findings, some as copies without `inputs`. The program may hold the originals."""
+    kept = list(found)
+    room = KEPT_BYTES
+    for index in reversed(range(1, len(found) - 1)):
+        if found[index].inputs is not None:
+            room -= _size_in_bytes(found[index].inputs)
+            if room < 0:
+                kept[index] = Finding(*found[index])
+    return kept
+
+
+def _size_in_bytes(inputs: Any) -> int:
+    if isinstance(inputs, Mapping):
+        return sum(map(_size_in_bytes, inputs.values()))
+    if isinstance(inputs, (list, tuple)):
+        return sum(map(_size_in_bytes, inputs))
+    if getattr(inputs, "dtype", None) == "O":
+        return sum(map(sys.getsizeof, inputs.flat))
+    return getattr(inputs, "nbytes", 0)

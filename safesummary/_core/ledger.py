@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import collections
+import itertools
 import os
 import sys
 import threading
 import time
 from typing import Callable, NamedTuple, Sequence
 
-from . import messages, options, tags
+from . import findings, messages, options, tags
 from .findings import Finding
 from .messages import say
 
@@ -103,8 +104,12 @@ class Run:
         """It waits here until the program next logs to this run."""
 
 
+_generations = itertools.count()
+
+
 class _State:
     def __init__(self) -> None:
+        self.generation = next(_generations)
         self.said: set[tuple[str, ...]] = set()
         self.runs: dict[str, Run] = collections.defaultdict(Run)
         self.nonfinite: dict[str, NonFinite] = {}
@@ -113,7 +118,7 @@ class _State:
         self.findings: list[Finding] = []
         self.skipped_updates = 0
         self.logged: set[str] = set()
-        """Those of the non-finite tags that went to a log. Watch judges its own without one."""
+        """Those of the non-finite tags that went to a log."""
 
 
 lock = threading.RLock()
@@ -123,6 +128,7 @@ collectors: list[Callable[[], None]] = []
 """Each brings in what graphs have seen but Python has not yet been told."""
 
 _state = _State()
+_NO_LOG = ""
 _PROCESS = os.getpid()
 
 
@@ -173,9 +179,15 @@ def count_dropped(cause: str, count: int = 1) -> None:
             _state.dropped[cause] += count
 
 
+def generation() -> int:
+    """A number that changes whenever all is forgotten."""
+    return _state.generation
+
+
 def add_finding(finding: Finding) -> None:
     with lock:
         _state.findings.append(finding)
+        _state.findings = findings.within_budget(_state.findings)
 
 
 def count_skipped_update() -> None:
@@ -206,7 +218,8 @@ def observe(
             state.streaks.pop(tag, None)
             state.finite.add(tag)
             return 0
-        _state.logged.update([tag] if run or not tag.startswith("watch/") else [])
+        if run != _NO_LOG:
+            _state.logged.add(tag)
         seen = _state.nonfinite.get(tag, NonFinite(step, step, 0, 0, 0, 0))
         _state.nonfinite[tag] = NonFinite(seen.first_step, step, *_add(seen[2:], (1, *tally[1:])))
         since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
@@ -218,6 +231,18 @@ def observe(
             error = state.verdict = Diverged(tags.printable(messages.stopping(tag, limit) + start))
             error.tag, error.step, error.run = first, streak.since, run
         return length + 1
+
+
+def observe_unlogged(tag: str, step: int, tally: Tally) -> Diverged | None:
+    """`observe` for a value that goes to no log. With no run to wait on, a verdict is returned."""
+    with lock:
+        observe(_NO_LOG, tag, step, tally)
+        state = _state.runs[_NO_LOG]
+        verdict = state.verdict
+        if verdict is not None:
+            state.verdict = None
+            state.streaks.clear()
+        return verdict
 
 
 def count_unwritten(tag: str, counts: Sequence[int], sign: int) -> None:
@@ -242,7 +267,7 @@ def stop(run: str) -> None:
             raise error
 
 
-def describe(nonfinite: dict[str, NonFinite]) -> str:
+def name_first_tags(nonfinite: dict[str, NonFinite]) -> str:
     """The first few non-finite tags, in the order in which they were seen, as a phrase."""
     first = list(nonfinite.items())[: messages.MOST_NAMED]
     named = ", ".join(f"'{tag}'{messages.place(seen.first_step)}" for tag, seen in first)
@@ -264,7 +289,7 @@ def say_digest() -> None:
     logged = {tag: records for tag, records in nonfinite.items() if tag in in_a_log}
     if logged:
         say(
-            f"this run logged non-finite values: {describe(logged)}. "
+            f"this run logged non-finite values: {name_first_tags(logged)}. "
             "`safesummary report LOGDIR` shows where they began."
         )
     if seen.skipped_updates:

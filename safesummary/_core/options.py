@@ -40,7 +40,7 @@ class Options(NamedTuple):
     save_findings: str | os.PathLike[str] | None = None
 
     @property
-    def is_prompt(self) -> bool:
+    def waits_for_records(self) -> bool:
         """Whether a record must be judged before the program goes on, since it may end it."""
         return self.strict or bool(self.stop_after)
 

@@ -4,10 +4,3 @@ the program's thread    Pending -> eager | traced -> writer_thread.hand_over, or
 the writer thread       Layout -> Template -> Record -> deliver -> Sink.put
 each sink's thread      EventFile
 """
-
-from .eager import log_scalar, log_text
-from .flushing import stop_if_diverged
-from .sending import send
-from .sink import Sink, sinks
-
-__all__ = ["Sink", "log_scalar", "log_text", "send", "sinks", "stop_if_diverged"]

@@ -12,7 +12,7 @@ from .. import _tf
 from .._core import ledger, options, paths, tags
 from .._core.guard import Fault, explain, report
 from .._tf import records, tf, v1
-from .sink import Backlog, Sink, count_own, events_of, everyone
+from .sink import Backlog, Sink, all_sinks, count_own, events_of
 
 _DISK_ERRORS = (tf.errors.OpError, OSError)
 _RESUMES = "training goes on, and logging resumes in a new file when the fault clears"
@@ -122,7 +122,7 @@ def _rest_an_idle_file() -> None:
 
     A sweep of Estimators never closes a writer. One that is used again starts a new file.
     """
-    files = [sink for sink in everyone() if isinstance(sink, EventFile) and sink._file]
+    files = [sink for sink in all_sinks() if isinstance(sink, EventFile) and sink._file]
     if hasattr(os, "sysconf") and 0 < os.sysconf("SC_OPEN_MAX") < 4 * len(files):
         oldest = min(files, key=lambda file: (file._resting, file._last_write))
         oldest._resting = True

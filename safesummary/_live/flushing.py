@@ -13,7 +13,7 @@ from .._core.guard import guard
 from .._tf.context import keep_runtime
 from . import worker, writer_thread
 from .deliver import settle
-from .sink import Sink, everyone, sinks
+from .sink import Sink, all_sinks, sinks
 
 _FINALIZER_SECONDS = 1.0
 """The collector can run a finalizer on top of any code, which may hold a lock that we need."""
@@ -66,6 +66,12 @@ def stop_if_diverged(run: str) -> None:
         ledger.stop(run)
 
 
+def stop(verdict: ledger.Diverged) -> None:
+    """Raises a verdict that no record has caused, with the logs flushed."""
+    ledger.run_named(verdict.run).verdict = verdict
+    stop_if_diverged(verdict.run)
+
+
 def _finish(sink: Sink) -> None:
     settle(sink, last=True)
     sink.close()
@@ -93,7 +99,7 @@ def _at_exit() -> None:
     """Closes nothing, because an exit handler of the program's own may still log."""
     worker.end_threads()
     writer_thread.catch_up()
-    for sink in everyone():
+    for sink in all_sinks():
         with _quietly(sink):
             flush(sink, last=True)
         ledger.count_dropped("writer", sink.forget())
@@ -102,7 +108,7 @@ def _at_exit() -> None:
 def _in_forked_child() -> None:
     writer_thread.forget()
     keep_runtime()
-    for sink in everyone():
+    for sink in all_sinks():
         sink.withheld, sink.overview, sink.error = {}, None, None
         sink.forget()  # or it would write its parent's events again
         sink.max_queue = 0  # a child often ends without any exit handler

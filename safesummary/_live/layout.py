@@ -45,7 +45,9 @@ class Layout:
         self._groups, self._entries = groups, entries
         self.destinations = list(dict.fromkeys(entry.destination for entry in entries))
         self.flushed = [x.destination.sink for x in entries if x.template.payload_type is Flush]
-        self.is_prompt = any(entry.template.series.options.is_prompt for entry in entries)
+        self.waits_for_records = any(
+            entry.template.series.options.waits_for_records for entry in entries
+        )
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -22,9 +22,8 @@ import numpy as np
 
 from .. import _tf
 from .._core.guard import Fault, report
-from .._tf import context, summaries, tf
+from .._tf import context, private_variables, summaries, tf
 from .._tf.types import Tensor
-from .._tf.variables import private_variable
 from .layout import Layout
 from .sink import Sink
 
@@ -92,11 +91,11 @@ class Ring:
     def __init__(self, device: str, replica: int) -> None:
         self.replica = replica
         self.is_on_host = "CPU" in device
-        self.counters = private_variable(np.zeros(SHAPES["counters"], np.int64), device)
+        self.counters = private_variables.create(np.zeros(SHAPES["counters"], np.int64), device)
         """The rows ever written, and the records ever dropped."""
-        self.fetched = private_variable(np.zeros(SHAPES["fetched"], np.int64), device)
+        self.fetched = private_variables.create(np.zeros(SHAPES["fetched"], np.int64), device)
         """The rows ever fetched. A step writes back all of `counters`, so Python must not."""
-        self.rows = private_variable(np.zeros(SHAPES["rows"], np.int64), device)
+        self.rows = private_variables.create(np.zeros(SHAPES["rows"], np.int64), device)
         self._indices: dict[int, Tensor] = {}
         self._free: collections.deque[int] = collections.deque()
         self._blocks = itertools.count()
@@ -137,6 +136,9 @@ class Ring:
         else:
             _queued.indices.clear()
         return own_copy
+
+    def has_unfetched_calls(self) -> bool:
+        return bool(self._calls or self._frames)
 
     def running_calls(self) -> list[CompiledCall]:
         return [call for call in list(self._calls.values()) if call.running() is not None]
@@ -212,6 +214,10 @@ def on(device: str, replica: int) -> Ring:
 
 def all_rings() -> list[Ring]:
     return list(_rings.values())
+
+
+def has_unfetched_calls() -> bool:
+    return any(ring.has_unfetched_calls() for ring in all_rings())
 
 
 def finish_queued_calls() -> None:

@@ -16,6 +16,7 @@ from .sink import Sink
 
 
 def send(
+    subject: str,
     fields: Sequence[packing.Field],
     receive: Callable[[Sink | None, list[Any]], None],
     condition: Bool = True,
@@ -23,6 +24,7 @@ def send(
     """Has `receive` called with the default sink and the values of `fields`, if `condition` holds.
 
     Eagerly it is called at once. For a traced function the writer thread calls it, after each run.
+    A message about a fault names the `subject`.
     """
     fields = [x if isinstance(x, packing.ToBin) else tf.convert_to_tensor(x) for x in fields]
     if tf.executing_eagerly():
@@ -31,7 +33,7 @@ def send(
             writer_thread.catch_up()
             receive(destination.default_sink(), values)
     elif traced.works():
-        series = Series("watch", b"", options.current()._replace(strict=False))
+        series = Series(subject, b"", options.current()._replace(strict=False))
         traced.add(Pending(series, Message(receive, *fields), 0, condition, id(condition)))
     else:
-        raise Fault("watch", "nothing can leave this tf.function", "left it unwatched", None)
+        raise Fault(subject, "nothing can leave this tf.function", "left it unwatched", None)

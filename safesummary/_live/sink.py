@@ -197,10 +197,10 @@ def numbered(number: int) -> Sink | None:
     return _by_number.get(number)
 
 
-def everyone() -> list[Sink]:
+def all_sinks() -> list[Sink]:
     return [sink for sink in (ref() for ref in _by_number.valuerefs()) if sink is not None]
 
 
 def sinks() -> list[Sink]:
     """Those that are open, oldest first."""
-    return [sink for sink in everyone() if not sink.closed]
+    return [sink for sink in all_sinks() if not sink.closed]

@@ -39,7 +39,11 @@ exiting = False
 
 
 class Worker:
-    """With a `period` it also runs unasked. Without one, its thread ends when it is idle."""
+    """With a `period` it also runs unasked. Without one, its thread ends when it is idle.
+
+    Attributes:
+        is_awaited: during a run of the function, whether some thread is waiting for the worker.
+    """
 
     def __init__(self, work: Callable[[], None], period: float | None = None) -> None:
         self._work, self._period = work, period
@@ -52,10 +56,13 @@ class Worker:
         self._serving, self._working = threading.Lock(), threading.RLock()
         self._began: float | None = None
         self._turn_ends = 0.0
-        self._is_awaited = False
+        self.is_awaited = False
 
     def is_current(self) -> bool:
         return _this_thread.worker is self
+
+    def is_running(self) -> bool:
+        return self._began is not None
 
     def is_behind(self) -> bool:
         began = self._began
@@ -77,14 +84,15 @@ class Worker:
 
     def wait(self, timeout: float | None = None) -> None:
         """Returns once the function has run from start to end, if this thread `may_wait`."""
-        done, deadline = threading.Lock(), time.monotonic() + (timeout or float("inf"))
+        deadline = time.monotonic() + (timeout or float("inf"))
+        done = threading.Lock()
         done.acquire()
         self._requests.put(done)
-        self._is_awaited = True
         self.start()
-        if not may_wait():
-            return
-        while not (sys.is_finalizing() or done.acquire(timeout=0.1) or time.monotonic() > deadline):
+        while may_wait() and not sys.is_finalizing() and time.monotonic() < deadline:
+            self.is_awaited = True
+            if done.acquire(timeout=0.1):
+                return
             self.start()
 
     def _serve(self, patience: float) -> None:
@@ -112,7 +120,7 @@ class Worker:
         try:
             with self._working:
                 self._began = time.monotonic()
-                self._is_awaited = any(requests)
+                self.is_awaited = any(requests)
                 self._work()
         finally:
             self._began = None
@@ -130,7 +138,7 @@ def may_wait() -> bool:
 def give_way() -> None:
     """For a worker's long loops: lets the program's thread run, which may have a device to feed."""
     own = _this_thread.worker
-    if own is not None and not own._is_awaited and time.perf_counter() > own._turn_ends:
+    if own is not None and not own.is_awaited and time.perf_counter() > own._turn_ends:
         time.sleep(0)
         own._turn_ends = time.perf_counter() + _TURN_SECONDS
 

@@ -17,7 +17,7 @@ from .._core import ledger
 from .._core.guard import guard
 from . import ring, worker
 from .deliver import settle
-from .sink import Sink, everyone
+from .sink import Sink, all_sinks
 
 Job = Callable[[], object]
 
@@ -92,6 +92,12 @@ def catch_up(replica: int | None = None) -> None:
     thread.wait(_COLLECTIVE_SECONDS if beside_another else None)
 
 
+def catch_up_if_busy() -> None:
+    """`catch_up`, but at no cost where there is nothing to wait for."""
+    if _jobs or ring.has_unfetched_calls() or thread.is_running():
+        catch_up()
+
+
 def queue_foreign_events(sink: Sink) -> None:
     """Gives what TensorFlow's own ops have written to `sink` its place in the order."""
     if sink.has_foreign_events:
@@ -107,7 +113,7 @@ def forget() -> None:
 
 def _round() -> None:
     global _queued_bytes
-    promised = {sink: sink.promised for sink in everyone()}
+    promised = {sink: sink.promised for sink in all_sinks()}
     limit = next_in_order()
     _queued_bytes = 0
     due: list[tuple[int, Job]] = []
@@ -121,7 +127,7 @@ def _round() -> None:
         with _last_resort:
             job()
         worker.give_way()
-    for sink in everyone():
+    for sink in all_sinks():
         sink.delivered = promised.get(sink, sink.delivered)
         with _last_resort:
             _flush_if_due(sink)

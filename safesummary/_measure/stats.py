@@ -60,7 +60,7 @@ def stats(tensor: TensorLike) -> Stats:
     >>> safesummary.stats({"x": [1.0, 3.0, float("nan")], "y": float("inf"), "id": "a"})
     Stats(size=4, nan=1, posinf=1, neginf=0, fraction=0.5, min=1, max=3)
     """
-    with _tf.unobserved(), tf.name_scope("stats"):
+    with _tf.without_op_callbacks(), tf.name_scope("stats"):
         shape = [Binned.packed_length(1)]
         packed = [tf.reshape(reduce.binned(values, 1), shape) for values in _numbers(tensor)]
         low, high, in_bucket, kinds = Binned.unpack(tf.stop_gradient(tf.stack(packed)))

@@ -17,7 +17,7 @@ from typing import Callable, Hashable, NamedTuple, Sequence, TypeVar
 from .._core import blowup, kept, ledger, messages, options, paths, roles
 from .._core.guard import guard
 from .._tf import v1
-from .._tf.training import Variable
+from .._tf.training.private_state import Variable
 from . import checkpoint_files as files
 from . import checkpoint_notes as notes
 from . import weights

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._core import ledger, options
 from .._core.guard import guard
-from .._tf import state_of, training, v1
+from .._tf import state_of, v1
+from .._tf.training import private_state
 from . import checkpoints
 
 _ACTIONS = {"raise": "raising", "stop": "stopping", "continue": "carrying on"}
@@ -26,7 +27,7 @@ def begin_summaries(stock: Callable[..., None], hook: Any) -> None:
 def after_run(stock: Callable[..., None], hook: Any, run_context: Any, run_values: Any) -> None:
     if not np.isnan(run_values.results).any():
         return stock(hook, run_context, run_values)
-    policy = options.current().estimator_nan_loss if training.hook_raises(hook) else "stop"
+    policy = options.current().estimator_nan_loss if private_state.hook_raises(hook) else "stop"
     if not vars(hook).get("_safesummary_told"):
         hook._safesummary_told = True
         for summary_hook in state_of(run_context.session.graph, _SummaryHooks):
@@ -42,7 +43,7 @@ def after_run(stock: Callable[..., None], hook: Any, run_context: Any, run_value
 
 def _write_summaries(hook: Any, run_context: Any) -> None:
     """Summaries run only every so many steps, so this step's may have to be run now."""
-    writer, global_step, pending = training.hook_summaries(hook)
+    writer, global_step, pending = private_state.hook_summaries(hook)
     if writer is None:
         return
     try:
@@ -56,7 +57,7 @@ def _write_summaries(hook: Any, run_context: Any) -> None:
 
 
 def _explain(policy: str) -> None:
-    tags = ledger.describe(ledger.status().nonfinite) or "none of the logged tags"
+    tags = ledger.name_first_tags(ledger.status().nonfinite) or "none of the logged tags"
     checkpoint = checkpoints.last_finite() or "none was saved by this process"
     ledger.say(
         f"the loss is NaN; {_ACTIONS[policy]} (estimator_nan_loss={policy!r}). "

@@ -11,8 +11,9 @@ from numbers import Real
 from typing import Callable, Iterator, Mapping
 
 from .._core.guard import guard
-from .._tf import summaries, tf, training
-from .._tf.training import Callback
+from .._tf import summaries, tf
+from .._tf.training import private_state
+from .._tf.training.private_state import Callback
 from .._tf.types import Bool, Int, SummaryWriter
 from . import patch
 
@@ -49,7 +50,7 @@ def _log_weights(stock: Method, callback: Callback, epoch: int) -> None:
     namesakes: dict[str, list[int]] = collections.defaultdict(list)
     groups: dict[int, list[object]] = {0: []}
     for weight in (weight for layer in callback.model.layers for weight in layer.weights):
-        ids = namesakes[training.board_name(stock, weight)]
+        ids = namesakes[private_state.board_name(stock, weight)]
         if id(weight) not in ids:
             ids.append(id(weight))
         groups.setdefault(ids.index(id(weight)), []).append(weight)
@@ -138,8 +139,8 @@ def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step:
     schedule.period.assign(callback.update_freq, read_value=False)
     # Keras 2 counts in variables of the model. Keras 3 pushes a number before every batch.
     counter = step
-    if not training.is_variable(step):
-        counter = schedule.steps[training.is_validation_writer(callback, writer)]
+    if not private_state.is_variable(step):
+        counter = schedule.steps[private_state.is_validation_writer(callback, writer)]
         counter.assign(step, read_value=False)
 
     outer = before.outer if isinstance(before, _IsDue) else before

@@ -99,10 +99,10 @@ ROUTES = [
     _tensorflow("ops.summary_ops_v2", "create_file_writer_v2", "_api.v2:create_file_writer",
                 "tf.summary.create_file_writer", **_V2),
     _tensorflow("eager.polymorphic_function.function_context", "_enclosing_xla_context",
-                "_tf.retracing:retrace_for_xla", "nested functions under XLA",
+                "_tf.training.retracing:retrace_for_xla", "nested functions under XLA",
                 exists=_since(2, 11), **_WRAPS),
     _tensorflow("eager.function_context", "_enclosing_xla_context",
-                "_tf.retracing:retrace_for_xla", "nested functions under XLA",
+                "_tf.training.retracing:retrace_for_xla", "nested functions under XLA",
                 exists=lambda version: version == (2, 10), **_WRAPS),
     # The graph API, and the ops that older wrappers call directly.
     *(_tensorflow("summary.summary", kind, f"_api.v1:{kind}", f"tf.compat.v1.summary.{kind}")

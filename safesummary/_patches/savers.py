@@ -11,8 +11,9 @@ import numpy as np
 import wrapt
 
 from .._core import kept
-from .._tf import tf, training, v1
-from .._tf.training import Callback
+from .._tf import tf, v1
+from .._tf.training import private_state
+from .._tf.training.private_state import Callback
 from .._tf.types import Int, Tensor
 from . import checkpoint_files
 from .checkpoints import Protection, Saving, protect
@@ -45,7 +46,7 @@ def saver_save(
         session, pattern = sess if hasattr(sess, "graph") else None, _masked(name)
         owner = None if session is None else weakref.ref(session)
         aliases = [(owner, weakref.ref(self)), *([(owner, directory, pattern)] if owner else [])]
-        variables = training.saver_variables(self, session)
+        variables = private_state.saver_variables(self, session)
         return Saving(path, variables, on_disk, session, aliases=aliases)
 
     protection = Protection(self, describe)
@@ -94,17 +95,17 @@ def manager_save(
     stock: Callable[..., T], self: tf.train.CheckpointManager, *args: Any, **kwargs: Any
 ) -> T:
     def describe() -> Saving | None:
-        if not training.manager_will_save(self, *args, **kwargs):
+        if not private_state.manager_will_save(self, *args, **kwargs):
             return None
-        prefix = training.manager_prefix(self)
+        prefix = private_state.manager_prefix(self)
         # Keras 2 backs up through a manager, and deletes that directory when `fit` ends.
         above = os.path.join(os.path.dirname(os.path.dirname(prefix)), kept.DIRECTORY)
         return Saving(
             prefix,
-            training.manager_variables(self),
+            private_state.manager_variables(self),
             lambda: self.checkpoints[::-1],
-            training.current_session(),
-            keep_in=above if training.is_keras_backup(self) else None,
+            private_state.current_session(),
+            keep_in=above if private_state.is_keras_backup(self) else None,
         )
 
     return protect(self, describe, lambda: stock(self, *args, **kwargs))
@@ -119,8 +120,11 @@ def keras_save(
     *args: object,
 ) -> T:
     def describe() -> Saving:
-        path, loss = training.keras_path_and_loss(self, epoch, batch, logs)
-        variables, session = training.keras_variables(self.model), training.current_session()
+        path, loss = private_state.keras_path_and_loss(self, epoch, batch, logs)
+        variables, session = (
+            private_state.keras_variables(self.model),
+            private_state.current_session(),
+        )
         return Saving(os.fspath(self.filepath), variables, lambda: [path], session, path, loss)
 
     return protect(self, describe, lambda: stock(self, epoch, batch, logs, *args))
@@ -128,11 +132,11 @@ def keras_save(
 
 def keras_backup(stock: Callable[..., T], self: Callback, *args: object, **kwargs: object) -> T:
     def describe() -> Saving:
-        path, progress = training.backup_files(self)
+        path, progress = private_state.backup_files(self)
         outside = f"{os.path.dirname(path)}_{kept.DIRECTORY}"
         return Saving(
             path,
-            training.keras_variables(self.model),
+            private_state.keras_variables(self.model),
             lambda: [path],
             path=path,
             extras=[progress],

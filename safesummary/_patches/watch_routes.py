@@ -16,13 +16,13 @@ _TENSORFLOW = [
     ("training.optimizer", "Optimizer.apply_gradients", "optimizers:apply_gradients"),
     ("training.experimental.loss_scale_optimizer",
      "MixedPrecisionLossScaleOptimizer.apply_gradients", "optimizers:apply_gradients"),
-    ("client.session", "BaseSession.run", "sessions:run"),
-    ("client.session", "BaseSession.make_callable", "sessions:make_callable"),
-    ("client.session", "BaseSession._make_callable_from_options", "sessions:make_callable"),
+    ("client.session", "BaseSession.run", "session_run:run"),
+    ("client.session", "BaseSession.make_callable", "session_run:make_callable"),
+    ("client.session", "BaseSession._make_callable_from_options", "session_run:make_callable"),
     ("eager.backprop", "GradientTape.gradient", "tapes:gradient"),
-    ("eager.backprop", "_gradient_function", "provenance:tape_op_gradient"),
-    ("ops.gradients_util", "_GradientsHelper", "provenance:graph_gradients"),
-    ("ops.gradients_util", "_MaybeCompile", "provenance:graph_op_gradient"),
+    ("eager.backprop", "_gradient_function", "tapes:op_gradient"),
+    ("ops.gradients_util", "_GradientsHelper", "tapes:graph_gradients"),
+    ("ops.gradients_util", "_MaybeCompile", "tapes:graph_op_gradient"),
 ]
 _TENSORFLOW_2 = [
     ("python.eager.backprop", "GradientTape.__enter__", "tapes:enter"),
@@ -40,7 +40,7 @@ _TENSORFLOW_2 = [
 _SINCE_2_11 = [("eager.polymorphic_function.function_context", "_enclosing_xla_context",
                 "exports:retrace_for_vectorizing")]
 _IN_2_10 = [("eager.function_context", "_enclosing_xla_context", "exports:retrace_for_vectorizing")]
-_BEFORE_2_15 = [("framework.func_graph", "dismantle_func_graph", "functions:keep_whole")]
+_BEFORE_2_15 = [("framework.func_graph", "dismantle_func_graph", "functions:skip_dismantling")]
 _CALLBACKS = [
     ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
     ("CallbackList.on_train_batch_begin", "fit:begin_batch"),
@@ -49,9 +49,9 @@ _CALLBACKS = [
 _KERAS_3 = [
     ("optimizers.base_optimizer", "BaseOptimizer.apply", "optimizers:apply"),
     ("optimizers.loss_scale_optimizer", "LossScaleOptimizer._tf_apply", "optimizers:apply"),
-    ("layers.layer", "Layer.__call__", "provenance:call_layer"),
+    ("layers.layer", "Layer.__call__", "layers:call"),
     ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight",
-     "provenance:unpack_batch"),
+     "layers:unpack_batch"),
     ("models.model", "Model.fit", "fit:fit"),
     ("models.model", "Model.train_on_batch", "fit:train_on_batch"),
     *(("callbacks.callback_list", *each) for each in _CALLBACKS),
@@ -62,8 +62,8 @@ _KERAS_2 = [
         ("optimizers.legacy.optimizer_v2", "OptimizerV2"),
         ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizer"),
         ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizerV3")]),
-    ("engine.base_layer", "Layer.__call__", "provenance:call_layer"),
-    ("engine.data_adapter", "unpack_x_y_sample_weight", "provenance:unpack_batch"),
+    ("engine.base_layer", "Layer.__call__", "layers:call"),
+    ("engine.data_adapter", "unpack_x_y_sample_weight", "layers:unpack_batch"),
     ("engine.training", "Model.fit", "fit:fit"),
     ("engine.training", "Model.train_on_batch", "fit:train_on_batch"),
     *(("callbacks", *each) for each in _CALLBACKS),
@@ -98,7 +98,7 @@ def _routes(
             package,
             f"{root}.{module}",
             name,
-            f"_watch.{to}",
+            f"_watch.hooks.{to}",
             f"{name} (watch)",
             exists,
             True,

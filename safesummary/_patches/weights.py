@@ -9,8 +9,9 @@ from typing import Callable, Dict, Hashable, Iterator, List, NamedTuple, Sequenc
 import numpy as np
 
 from .. import _tf
-from .._tf import tf, training, v1
-from .._tf.training import Variable
+from .._tf import tf, v1
+from .._tf.training import private_state
+from .._tf.training.private_state import Variable
 from .._tf.types import Graph, Tensor
 
 _MOST_ADDED = 1 << 18
@@ -62,7 +63,7 @@ def inspect(
 
 def _total_and_range(group: list[Variable]) -> Tensor:
     """The range is only that of real, trainable weights."""
-    values = list(map(training.read, group))
+    values = list(map(private_state.read, group))
     added = tf.add_n(values) if len(values) > 1 else values[0]
     total = tf.reduce_sum(added)
     if not group[0].trainable or added.dtype.is_complex or added.shape.num_elements() == 0:
@@ -72,7 +73,7 @@ def _total_and_range(group: list[Variable]) -> Tensor:
 
 def _kinds(group: list[Variable]) -> Tensor:
     """Whether there is a NaN, a +Inf, and any Inf."""
-    x = training.read(group[0])
+    x = private_state.read(group[0])
     x = tf.stack([tf.math.real(x), tf.math.imag(x)]) if x.dtype.is_complex else x
     x = tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x  # not every version can test it
     kinds = tf.math.is_nan(x), x > x.dtype.max, tf.math.is_inf(x)
@@ -91,7 +92,7 @@ def _evaluate(
 
     if not groups:
         return []
-    with _tf.unobserved():
+    with _tf.without_op_callbacks():
         if session is None:
             results = [build(group) for group in groups]  # all are under way before the first wait
             return [np.asarray(result) for result in results]
@@ -109,5 +110,7 @@ class _Checks(Dict[Hashable, Tensor]):
 def _extending(graph: Graph) -> Iterator[_Checks]:
     """Gives the checks that `graph` already has, and lets more be added even if it is finalized."""
     scope = graph.name_scope("safesummary_check/")
-    with training.unfinalized(graph), graph.as_default(), graph.control_dependencies(None), scope:
+    with private_state.unfinalized(graph), graph.as_default(), graph.control_dependencies(
+        None
+    ), scope:
         yield _tf.state_of(graph, _Checks)

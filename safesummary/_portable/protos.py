@@ -65,7 +65,7 @@ def _build(
 ) -> Tensor:
     """`body(call, step, data, *tensors, *settings)`, also written to a (writer, step) if given."""
     is_written = bool(destination)
-    with _tf.unobserved():
+    with _tf.without_op_callbacks():
         if not _tf.in_session_graph() or _tf.in_function():
             args = (data, *tensors, *settings, *destination)
             (summary,) = _summary(body, None, None, is_written, options.current(), tag, *args)

@@ -26,8 +26,8 @@ from .context import (
     on_tpu,
     replica_id,
     state_of,
-    unobserved,
     without_autograph,
+    without_op_callbacks,
 )
 from .frames import user_line
 from .functions import all_of, call, cond, constant, is_tensor, loop, only_if
@@ -72,8 +72,8 @@ __all__ = [
     "replica_id",
     "state_of",
     "tf",
-    "unobserved",
     "user_line",
     "v1",
     "without_autograph",
+    "without_op_callbacks",
 ]

@@ -159,7 +159,7 @@ def _with_endings(base: Any) -> type:
 
 
 @contextlib.contextmanager
-def apart(graph: Graph) -> Iterator[None]:
+def own_scope(graph: Graph) -> Iterator[None]:
     """Builds ops outside the user's scopes and unseen by gradient tapes."""
     recorder = sys.modules.get("tensorflow.python.eager.record", tape)  # it moved in 2.13
     with graph.name_scope(None), graph.name_scope("safesummary"), recorder.stop_recording():

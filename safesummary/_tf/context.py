@@ -110,7 +110,7 @@ def replica_id() -> int:
 
 
 @contextlib.contextmanager
-def unobserved() -> Iterator[None]:
+def without_op_callbacks() -> Iterator[None]:
     """Hides ops from `enable_check_numerics()`, which would raise on the values we count."""
     thread = context.context()._thread_local_data
     callbacks = getattr(thread, "op_callbacks", None)

@@ -24,7 +24,7 @@ from tensorflow.python.summary.writer import writer as writer_v1
 from tensorflow.python.summary.writer.writer import SummaryToEventTransformer
 
 from .context import building_for_export, in_session_graph
-from .types import Bool, DType, SummaryWriter, Tensor, TensorLike
+from .types import Bool, SummaryWriter, Tensor, TensorLike
 from .wrappers import as_stock, is_foreign
 
 __all__ = [
@@ -212,10 +212,6 @@ def closed_event_writer(wrapped: Any, *args: object) -> Any:
     closed = type("Closed", (stock_class,), {"__init__": start_closed})
     bases = (closed,) if wrapped is stock_class else (wrapped, closed)
     return type(wrapped.__name__, bases, {})(*args)
-
-
-def read(variable: Tensor, dtype: DType) -> Tensor:
-    return resource_variable_ops.read_variable_op(variable, dtype)
 
 
 def is_per_replica(value: object) -> bool:

@@ -1,10 +1,14 @@
 """The option `watch`: check each update, and name the op where NaN or Inf is born.
 
-    optimizers -> functions | eager | sessions      steps in at each update, however it is run
-    check, evidence, undo                           in the step: judge it, keep its sources, skip it
-    monitor, history                                in Python: the log, the counts and the verdict
-    replay, dataflow, lineage -> diagnosis          at the alarm: run its ops again, one at a time
-    wording, reasons, saving                        the finding
+Each part imports only from those below it. `docs/internals.md` follows a bad batch through them.
 
-A healthy step only sums squares. `provenance` and `fit` remember what a graph does not tell.
+    hooks/       wraps TensorFlow and Keras, and tells the rest what the program is doing
+    step/        what runs in a training step: the check, the evidence and the undoing
+    watcher      owns an optimizer's state, and is the one way by which a reading arrives
+    stores       where a check keeps its state and its evidence between two updates
+    output/      the log, the terminal and the saved findings
+    replay/      runs a bad step again, op by op, and gives a `Diagnosis`
+    guarding     keeps our errors and our ops from touching the program
+    decide/      what a reading means, and the words for it; it needs no TensorFlow
+    types        the plain data that passes between all these
 """

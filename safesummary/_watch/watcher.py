@@ -1,89 +1,221 @@
-"""What is kept for each optimizer outside Sessions, and lives as long as that optimizer does."""
+"""The one owner of all that watch knows about an optimizer, however its steps are run."""
 
 from __future__ import annotations
 
+import threading
 import weakref
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
-from .. import _tf
 from .._core import ledger
-from .._tf import tf, variables
-from .._tf.optimizers import Optimizer
-from .._tf.variables import Variable
-from . import check
-from .description import Description
-from .evidence import Pack
-from .monitor import Monitor
-from .provenance import quietly
-
-MEMORY = Pack("memory", tf.float64, len(check.Memory()))
+from .._core.findings import STOPPING, Finding
+from .._live import flushing, pausing
+from .._live.sink import Sink
+from .._measure import host
+from .decide import findings
+from .decide.monitor import Decision, Monitor
+from .guarding import warn_on_error
+from .output import logs
+from .replay.diagnose import Diagnose
+from .stores import Stores
+from .types import Description, Diagnosis, Position, Reading
 
 
 class Watcher:
-    """It holds no graph. Each trace holds the variables that it uses, and shares them by kind."""
+    """Carries out what its `Monitor` decides about each reading.
 
-    def __init__(self) -> None:
-        self.monitor = Monitor()
-        self.eager_memory: dict[int, check.Memory] = {}
-        """By replica."""
-        self._memories: dict[tuple[int, str, Pack], Variable] = {}
-        self._evidence: weakref.WeakValueDictionary[tuple[int, str, Pack], Variable]
-        self._evidence = weakref.WeakValueDictionary()
+    The program's thread calls `before_update` and `stop_if_diverged`. A reading arrives in
+    `receive`, on the writer thread if the step is traced. One lock covers the monitor and the
+    verdict. Nothing logs, replays or waits for the writer thread under it.
 
-    def variable(self, pack: Pack, device: str) -> Variable:
-        """XLA reaches only the device that it runs on, which is the `device` of the weights."""
-        device = device if _tf.in_xla() else "cpu:0"
-        key = _tf.replica_id(), device, pack
-        known = self._memories if pack == MEMORY else self._evidence
-        variable = known.get(key)
-        if variable is None:
-            zeros = np.zeros(pack.capacity or 0, pack.dtype.as_numpy_dtype)
-            zeros = zeros if pack.dtype != tf.string else np.array([], "S1")
-            variable = known[key] = variables.private_variable(zeros, device, pack.capacity is None)
-        return variable
+    Attributes:
+        stores: where its checks keep their state and their evidence.
+    """
 
-    def before_update(self, description: Description, weights: Sequence[Variable]) -> None:
-        """Runs in Python before each step. It waits for the device only before the first."""
+    def __init__(self, rank: int | None = None) -> None:
+        """`rank` is the optimizer's place among those of its run, if that is known."""
+        self.stores = Stores()
+        self._rank = rank
+        self._lock = threading.RLock()
+        self._start_afresh()
+        with ledger.lock:
+            _all_watchers.add(self)
+
+    def _start_afresh(self) -> None:
+        self._generation = ledger.generation()
+        self._monitor = Monitor()
+        self._log = logs.OptimizerLog(self._rank)
+        self._finding: Finding | None = None
+        self._verdict: ledger.Diverged | None = None
+        """That of `stop_after` on a value which is in no log."""
+
+    def before_update(self, description: Description, measure: Callable[[], np.ndarray]) -> None:
+        """Runs before each step. Before the first, it has `measure` give the weights' norms."""
         if description.has_other_workers and description.options.bad_update != "apply":
             ledger.collect()  # a worker that stopped later than the others would wait for them
+        pausing.pause_if_asked()
         self.stop_if_diverged()
-        if self.monitor.is_new:
-            squares = np.zeros(len(weights))
-            with quietly("left the first weights unmeasured"), _tf.unobserved():
-                squares = check.weight_squares(weights, [None] * len(weights))
-            self.monitor.begin(description, squares)
+        if self._monitor.first_weights is None:
+            norms = measure()
+            with self._lock:
+                self._monitor.begin(description, norms)
+
+    def receive(
+        self,
+        sink: Sink | None,
+        description: Description,
+        reading: Reading,
+        position: Position | None,
+        diagnose: Diagnose,
+    ) -> None:
+        """Takes the reading of one update. `sink` is that of the default writer, if any."""
+        with warn_on_error("left an update out of the log"):
+            sink = sink or logs.likeliest_sink()
+            with self._lock:
+                decision = self._monitor.observe(description, reading, position)
+            if description.leads and reading.skipped:
+                ledger.count_skipped_update()
+            if decision.notice:
+                logs.say(decision.notice)
+                logs.write_finding(sink, decision.notice, reading.number)
+            if decision.case:
+                self._explain(sink, decision.case, diagnose if decision.needs_replay else None)
+            if decision.warning:
+                logs.say(decision.warning)
+            if description.leads:
+                self._log.write(sink, decision.scalars, reading.number)
+                self._count_unlogged(sink, decision, reading.number)
+
+    def receive_histograms(
+        self,
+        sink: Sink | None,
+        description: Description,
+        reading: Reading,
+        histograms: Sequence[host.Counted],
+    ) -> None:
+        with warn_on_error("left the histograms out of the log"):
+            sink = sink or logs.likeliest_sink()
+            if sink is not None and self._monitor.logs_gradients(reading):
+                for name, histogram in zip(description.names, histograms):
+                    scale = reading.gradient_scale
+                    self._log.write_histogram(sink, name, histogram, scale, reading.number)
 
     def stop_if_diverged(self) -> None:
-        if self.monitor.is_forgotten:
-            self.monitor = Monitor()
-            self.clear_alarm()
-        elif self.monitor.must_stop or self.monitor.wants_evidence:
-            ledger.collect()  # the evidence must have been read before it can be overwritten
-            self.clear_alarm()
-            self.monitor.expect_evidence()
-        self.monitor.stop_if_diverged()
+        """Raises this optimizer's verdict, or that of a run which its readings went to."""
+        reason = self._rearm_if_wanted()
+        with self._lock:
+            error = self._verdict
+            self._verdict = None
+        if reason:
+            error = self._refusal(reason)
+        elif error is not None:  # the verdict on a tag that is in the log comes first
+            error = ledger.run_named(error.run).verdict or error
+        if error is not None:
+            error.finding = self._finding
+            flushing.stop(error)
+        for run in filter(None, list(self._log.runs)):
+            flushing.stop_if_diverged(run)
 
-    def clear_alarm(self, count_afresh: bool = False) -> None:
-        self.eager_memory = {key: each.cleared() for key, each in self.eager_memory.items()}
-        for variable in self._memories.values():
-            with tf.device(None), tf.device(variable.device):
-                memory = check.Memory(*() if count_afresh else variable.numpy())
-                variable.assign(np.array(memory.cleared(), np.float64))
+    def is_in_use(self) -> bool:
+        """Whether it has seen an update since the last `safesummary.reset()`."""
+        return self._monitor.first_weights is not None and self._generation == ledger.generation()
+
+    def spoiled_weights(self) -> dict[int, int]:
+        with self._lock:
+            return dict(self._monitor.spoiled)
+
+    def _rearm_if_wanted(self) -> str:
+        """Gives the reason for which `bad_update` stops the run, if there is one."""
+        is_reset = self._generation != ledger.generation()
+        if not (is_reset or self._monitor.wants_rearming()):
+            return ""
+        ledger.collect()  # the evidence must have been read before it can be overwritten
+        with self._lock:
+            if is_reset:
+                self._start_afresh()
+            elif not self._monitor.wants_rearming():  # the evidence has arrived after all
+                return ""
+            self.stores.rearm()
+            return self._monitor.rearm()
+
+    def _explain(self, sink: Sink | None, case: findings.Case, diagnose: Diagnose | None) -> None:
+        others = [watcher for watcher in _in_use() if watcher is not self]
+        case = case._replace(
+            spoiled_by_others=spoiled_weights(others),
+            is_logged=sink is not None,
+            is_one_of_several=bool(others),
+        )
+        if diagnose is None:
+            diagnosis = Diagnosis()
+            finding = findings.of_weights(case)
+        else:
+            diagnosis = run_replay(diagnose)
+            finding = findings.of_step(case, diagnosis)
+        self._finding = logs.announce(sink, finding, case.description, diagnosis.sources)
+
+    def _count_unlogged(self, sink: Sink | None, decision: Decision, step: int) -> None:
+        """Lets `stop_after` count the values that go to no log."""
+        values = {} if sink else dict(decision.scalars)
+        if decision.loss is not None:
+            values["loss"] = decision.loss
+        for name, value in values.items():
+            tag = self._log.tag(sink, name)
+            verdict = ledger.observe_unlogged(tag, step, host.scalar_tally(value))
+            if verdict is not None:
+                verdict.run = sink.run if sink else ""
+                with self._lock:
+                    self._verdict = self._verdict or verdict
+
+    def _refusal(self, reason: str) -> ledger.Diverged:
+        """Logs that `bad_update` stops the run, and gives the error that does it."""
+        text = STOPPING + reason
+        sink = self._log.latest_sink()
+        step = self._monitor.previous.number if self._monitor.previous else 0
+        with warn_on_error("left that out of the log"):
+            logs.write_finding(None if sink is None or sink.closed else sink, text, step)
+        explanation = f"\n{self._finding.text}" if self._finding else ""
+        error = ledger.Diverged(f"safesummary: {text}{explanation}")
+        error.tag = self._log.tag(sink, "gradient_norm")
+        error.run = self._log.runs[-1] if self._log.runs else ""
+        error.step = self._finding.update if self._finding else step
+        return error
 
 
-_watchers: dict[int, Watcher] = {}
+_all_watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+_by_optimizer: dict[int, Watcher] = {}
 
 
-def of(optimizer: Optimizer) -> Watcher:
-    if id(optimizer) not in _watchers:
-        _watchers[id(optimizer)] = Watcher()
-        weakref.finalize(optimizer, _watchers.pop, id(optimizer), None).atexit = False
-    return _watchers[id(optimizer)]
+def of(optimizer: object) -> Watcher:
+    """The watcher of an optimizer outside Sessions, which lives as long as that optimizer does."""
+    if id(optimizer) not in _by_optimizer:
+        _by_optimizer[id(optimizer)] = Watcher()
+        weakref.finalize(optimizer, _by_optimizer.pop, id(optimizer), None).atexit = False
+    return _by_optimizer[id(optimizer)]
 
 
 def stop_if_diverged(optimizer: object) -> None:
     """Does nothing for anything but an optimizer that has been watched."""
-    if id(optimizer) in _watchers:
-        _watchers[id(optimizer)].stop_if_diverged()
+    if id(optimizer) in _by_optimizer:
+        _by_optimizer[id(optimizer)].stop_if_diverged()
+
+
+def spoiled_weights(watchers: Sequence[Watcher] | None = None) -> dict[int, int]:
+    """By identity, the weights that these optimizers, or any, have spoiled, and in which update."""
+    spoiled: dict[int, int] = {}
+    for watcher in _in_use() if watchers is None else watchers:
+        spoiled.update(watcher.spoiled_weights())
+    return spoiled
+
+
+def run_replay(diagnose: Diagnose) -> Diagnosis:
+    """Runs `diagnose` while the program is held, since both may need all of a device's memory."""
+    with warn_on_error("could not name the op"), pausing.program_paused():
+        return diagnose()
+    return Diagnosis()
+
+
+def _in_use() -> list[Watcher]:
+    with ledger.lock:
+        watchers = list(_all_watchers)
+    return [watcher for watcher in watchers if watcher.is_in_use()]

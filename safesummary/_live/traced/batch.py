@@ -65,7 +65,7 @@ class Batch:
         traced = _Traced(template, list(map(capture, fields)), recorded, record_if, target)
         # XLA leaves out the ops that raise.
         ordering.Chain.of(graph).add(traced, self.build, before_checks=not self._ring)
-        self._function.is_prompt |= pending.series.options.is_prompt
+        self._function.waits_for_records |= pending.series.options.waits_for_records
         self._function.destinations.add(target)
         self._function.unbuilt.setdefault(id(self), []).append(pending.series.tag)
 

@@ -35,12 +35,12 @@ class Callback:
             flushing.stop_if_diverged(run)
         job = functools.partial(layout.receive, arrays, sink_of_call, time.time())
         size = len(layout) * _RECORD_BYTES + sum(map(_size, arrays))
-        writer_thread.hand_over(job, sinks, size, layout.is_prompt, self._replica)
+        writer_thread.hand_over(job, sinks, size, layout.waits_for_records, self._replica)
         for each in sinks:
             lag.after_traced_call(each, len(layout), self._replica)
         for each in filter(None, layout.flushed):
             flushing.flush(each, replica=self._replica)
-        if layout.is_prompt:
+        if layout.waits_for_records:
             self._stopping = [each.run for each in sinks if ledger.must_stop(each.run)]
             for each in sinks:
                 each.raise_error()

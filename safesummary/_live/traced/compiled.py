@@ -9,7 +9,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from ... import _tf
-from ..._tf import calls, devices, functions, summaries, tf
+from ..._tf import calls, devices, functions, private_variables, tf
 from ..._tf.types import Bool, Op, Tensor
 from .. import destination, lag, ring, worker, writer_thread
 from ..layout import Layout
@@ -126,11 +126,11 @@ def append(
     words = tf.concat([*header, *map(_words, tensors)], 0)
     frame = tf.reshape(tf.pad(words, [[0, kind.rows * WIDTH - words.shape[0]]]), [-1, WIDTH])
 
-    written, _ = tf.unstack(summaries.read(inputs.counters, tf.int64), 2)
-    unfetched = written - summaries.read(inputs.fetched, tf.int64)
+    written, _ = tf.unstack(private_variables.read(inputs.counters, tf.int64), 2)
+    unfetched = written - private_variables.read(inputs.fetched, tf.int64)
     room = tf.where(is_bad, np.int64(ROWS), np.int64(ROWS - ring.RESERVED_ROWS))
     kept = tf.cast((unfetched + kind.rows <= room) & (records > 0), tf.int64)
-    rows = _overwrite(summaries.read(inputs.rows, tf.int64), written, frame, kept)
+    rows = _overwrite(private_variables.read(inputs.rows, tf.int64), written, frame, kept)
     change = tf.stack([kept * kind.rows, (1 - kept) * records])
     with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=inputs.rows, value=rows)]):
         return tf.raw_ops.AssignAddVariableOp(resource=inputs.counters, value=change)

@@ -19,7 +19,7 @@ class LoggingFunction:
         kept_alive: what a call may need: its callbacks, its frame formats, and its callees.
         most_rows: how many rows of a ring one call can fill.
         most_records: how many records one call can log under XLA.
-        is_prompt: whether `strict` or `stop_after` needs each call's records before the next.
+        waits_for_records: whether each call's records must be judged before the next call.
         unbuilt: the tags that have been traced, but have no ops yet.
     """
 
@@ -27,7 +27,7 @@ class LoggingFunction:
         self.kept_alive: set[object] = set()
         self.destinations: set[Destination] = set()
         self.most_rows = self.most_records = 0
-        self.is_prompt = False
+        self.waits_for_records = False
         self.unbuilt: dict[int, list[str]] = {}
         self.is_for_dataset = False
         self.is_hooked = False
@@ -44,7 +44,7 @@ class LoggingFunction:
         for tag in (tag for tags in self.unbuilt.values() for tag in tags):
             detail = "TensorFlow did not tell us when the trace of its function ended"
             report(tag, Fault("trace", detail, error=None), "")
-        if self.is_prompt:
+        if self.waits_for_records:
             writer_thread.catch_up()
             default = destination.default_sink()
             for sink in filter(None, (each.resolve(default) for each in self.destinations)):
@@ -56,7 +56,7 @@ class LoggingFunction:
             caller.kept_alive.add(self)
             caller.destinations |= {*self.destinations, destination.current()}
             caller.unbuilt.update(self.unbuilt)
-            caller.is_prompt |= self.is_prompt
+            caller.waits_for_records |= self.waits_for_records
             in_loop = control_flow.in_loop() or self.is_for_dataset
             caller.add_frames(self.most_rows, self.most_records, in_loop)
 

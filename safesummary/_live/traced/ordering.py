@@ -51,7 +51,7 @@ class Chain:
 
     def _finish(self) -> None:
         inputs, summaries, self.inputs, self._summaries = self.inputs, self._summaries, {}, {}
-        with guard("tf.function"), _tf.unobserved(), calls.apart(self._graph):
+        with guard("tf.function"), _tf.without_op_callbacks(), calls.own_scope(self._graph):
             ops = loggers = op_order.stateful_users(inputs.values(), since=self._chained_to)
             # Another replica's check may stand before a collective.
             if summaries and self._before_checks and len(_tf.state_of(self._graph, _Chains)) == 1:

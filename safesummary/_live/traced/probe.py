@@ -11,7 +11,7 @@ from ... import _tf
 from ..._core import ledger, options
 from ..._core.guard import explain, swallowed
 from ..._core.signals import raised_by_handler
-from ..._tf import devices, summaries, tf, variables
+from ..._tf import devices, private_variables, summaries, tf
 from .. import writer_thread
 from ..pending import Message, Pending
 from ..record import Series
@@ -54,7 +54,7 @@ def _arrivals() -> list[int]:
     # The empty graph hides the function being traced, whose XLA or strategy ours would inherit.
     with tf.init_scope(), tf.Graph().as_default(), _tf.eagerly(), summaries.with_writer(None):
         # A ring makes its variables only before a call, where a failure would end the program.
-        variables.private_variable(0, devices.HOST)
+        private_variables.create(0, devices.HOST)
         traced = tf.function(outer, autograph=False).get_concrete_function()
         if not _tf.state_of(traced.graph, function.LoggingFunction).unbuilt:
             with tf.device(None), tf.device("cpu:0"):

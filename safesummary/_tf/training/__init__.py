@@ -1,0 +1,1 @@
+"""The parts of TensorFlow and Keras that only watch and the patches need, and no summary does."""

@@ -1,0 +1,220 @@
+"""The variables that a graph uses: who writes them, and what they held before that."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Iterator, Sequence
+
+from tensorflow.compat import v2 as tf
+from tensorflow.python.framework import auto_control_deps
+from tensorflow.python.ops import resource_variable_ops
+
+from .. import private_variables
+from ..context import replica_id
+from ..types import Graph, Op, Tensor
+from . import graphs, single_ops
+
+Variable = Any
+"""A variable of TensorFlow or of Keras 3."""
+Handle = Tensor
+"""The tensor by which an op refers to a variable."""
+Layer = Any
+
+READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
+_PASSES_ON = frozenset({"Identity", "Enter", "Switch", "While", "StatelessWhile"})
+_WRITES = ("Assign", "Resource", "Scatter", "RngReadAndSkip", "RngSkip", "Stateful")
+
+_SPARSE_ACCESS = ("ResourceGather", "ResourceScatter", "ResourceSparseApply")
+"""One of these puts a variable into a mode for good, in which each whole read copies it."""
+
+
+def is_variable(value: object) -> bool:
+    return isinstance(unwrapped(value), tf.Variable)
+
+
+def unwrapped(variable: Variable) -> Variable:
+    """TensorFlow's own variable inside one of Keras 3, or one of Keras 2 that casts itself."""
+    if _is_keras_3(variable):
+        return variable._value
+    return variable._variable if hasattr(type(variable), "true_dtype") else variable
+
+
+def name_of(variable: Variable) -> str:
+    return variable.path if _is_keras_3(variable) else variable.name.split(":")[0]
+
+
+def _is_keras_3(variable: Variable) -> bool:
+    # Asking a distributed variable for an attribute that it lacks reads its value.
+    return not isinstance(variable, tf.Variable) and hasattr(variable, "path")
+
+
+def handles_of(variable: Variable) -> list[Handle]:
+    """One for each replica, and none for a reference variable of TensorFlow 1."""
+    own = unwrapped(variable)
+    parts = own.values if hasattr(type(own), "values") else [own]
+    return [part.handle for part in parts if hasattr(type(part), "handle")]
+
+
+def local_handle(variable: Variable) -> Handle | None:
+    """That of this replica."""
+    handles = handles_of(variable)
+    return handles[replica_id() % len(handles)] if handles else None
+
+
+def identities(variable: Variable) -> list[int]:
+    """Numbers by which the variable is known wherever a graph uses it."""
+    return list(map(id, handles_of(variable))) or [id(variable.op)]
+
+
+def untrained_of(layer: Layer) -> list[Variable]:
+    """A layer's own variables that are not trained: statistics and seeds, but no metric's."""
+    own = vars(layer)
+    seeds = [generator.state for generator in own.get("_seed_generators", ())]
+    state = own.get("_non_trainable_variables") or own.get("_non_trainable_weights") or ()
+    return [each for each in (*state, *seeds) if isinstance(unwrapped(each), tf.Variable)]
+
+
+def weights_of(layer: Layer) -> list[Variable]:
+    """A layer's own trainable variables, frozen or not."""
+    own = vars(layer)
+    return list(own.get("_trainable_variables") or own.get("_trainable_weights") or ())
+
+
+def used_by(graph: Graph) -> list[Variable]:
+    if graph.building_function:
+        return list(getattr(graph, "_watched_variables", ()))
+    return graph.get_collection("variables") + graph.get_collection("local_variables")
+
+
+def spec(handle: Tensor) -> tf.TensorSpec | None:
+    """What a variable holds, or None if `handle` is a table's, an iterator's, or no handle."""
+    if handle.dtype != tf.resource:
+        return None
+    data = resource_variable_ops.get_eager_safe_handle_data(handle)
+    if data is None or len(data.shape_and_type) != 1:
+        return None
+    (held,) = data.shape_and_type
+    return tf.TensorSpec(tf.TensorShape(held.shape), tf.as_dtype(held.dtype))
+
+
+def handles_in(graph: Graph) -> list[Handle]:
+    """Of the program's variables that a function has used so far."""
+    late = set(map(id, getattr(graph, "deferred_internal_captures", ())))
+    inputs = {id(each): each for each in (*graph.inputs, *graph.internal_captures)}
+    found = (each for key, each in inputs.items() if key not in late and spec(each))
+    return [each for each in found if not private_variables.is_our_handle(graphs.outermost(each))]
+
+
+def holds_floats(handle: Handle) -> bool:
+    held = spec(handle)
+    return held is not None and held.dtype.is_floating
+
+
+def read(handle: Handle) -> Tensor:
+    with tf.device(None):
+        return private_variables.read(handle, spec(handle).dtype)  # type: ignore[union-attr]
+
+
+def read_rows(variable: Variable, rows: Tensor) -> Tensor:
+    """Reads them in the way that the program reads this table, since the other way copies it."""
+    own = unwrapped(variable)
+    return tf.gather(own if _is_accessed_sparsely(variable) else own.read_value(), rows)
+
+
+def note_eager_op(kind: str, inputs: Sequence[Tensor], *_: object, **__: object) -> None:
+    """An op callback, by which `read_rows` learns how an eager step uses a table."""
+    if tf.compat.as_str(kind).startswith(_SPARSE_ACCESS):
+        inputs[0]._safesummary_is_sparse = True
+
+
+@contextlib.contextmanager
+def noting_eager_ops() -> Iterator[None]:
+    single_ops.listen(note_eager_op)
+    try:
+        yield
+    finally:
+        single_ops.stop_listening(note_eager_op)
+
+
+def _is_accessed_sparsely(variable: Variable) -> bool:
+    handles = handles_of(variable)
+    if not handles or any(hasattr(handle, "_safesummary_is_sparse") for handle in handles):
+        return True
+    if tf.executing_eagerly():
+        return False
+    graph = tf.compat.v1.get_default_graph()
+    if graph.building_function:
+        own = set(map(id, handles))
+        handles = [each for each in handles_in(graph) if id(graphs.outermost(each)) in own]
+    return any(map(_has_sparse_use, handles))
+
+
+def _has_sparse_use(handle: Handle) -> bool:
+    return any(
+        op.type.startswith(_SPARSE_ACCESS) or any(map(_has_sparse_use, _inside(op, index)))
+        for op, index in _uses(handle)
+    )
+
+
+def assign(handle: Handle, value: Tensor) -> Op:
+    with tf.device(None):
+        return resource_variable_ops.assign_variable_op(handle, value)
+
+
+def writers(handle: Handle) -> list[Op]:
+    """The ops of its graph that may change the variable, in the order in which they were made."""
+    found = {op for op, index in _uses(handle) if _writes(op, index)}
+    return sorted(found, key=graphs.index_of)
+
+
+def _uses(handle: Handle) -> Iterator[tuple[Op, int]]:
+    for op in set(handle.consumers()):
+        for index in (index for index, each in enumerate(op.inputs) if each is handle):
+            yield op, index
+            if op.type in _PASSES_ON:
+                for output in [op.outputs[index]] if "While" in op.type else op.outputs:
+                    yield from _uses(output)
+
+
+def _writes(op: Op, index: int) -> bool:
+    if graphs.has_body(op):
+        return any(map(writers, _inside(op, index)))
+    return op.type not in READS and op.type.startswith(_WRITES)
+
+
+def _inside(op: Op, index: int) -> list[Tensor]:
+    """What stands for this input in each body of `op`. A cond's first input chooses the branch."""
+    return [body.inputs[index - graphs.is_branch(op)] for body in graphs.bodies(op)]
+
+
+def run_before(early: Op, handles: Sequence[Handle], later: Sequence[Op]) -> None:
+    """Makes the new op `early` see each variable as it was just before its writer in `later`.
+
+    A function would order `early` after all the writers that were made before it.
+    """
+    _register_exemption()
+    early._safesummary_exempt = True
+    for handle, writer in zip(handles, later):
+        ops = writers(handle)
+        early._add_control_inputs(ops[: ops.index(writer)][-1:])
+    for writer in set(later):
+        writer._add_control_inputs([early])
+
+
+def read_before(handle: Handle, writer: Op) -> Tensor:
+    value = read(handle)
+    run_before(value.op, [handle], [writer])
+    return value
+
+
+@functools.lru_cache(maxsize=None)
+def _register_exemption() -> None:
+    def safesummary_exemption(op: Op, reads: Any, writes: Any) -> bool:
+        if getattr(op, "_safesummary_exempt", False):
+            reads.clear()
+            writes.clear()
+            reads.add(op.outputs[0])  # with no resource at all, it would join another chain
+        return False
+
+    auto_control_deps.register_acd_resource_resolver(safesummary_exemption)

@@ -1,0 +1,163 @@
+"""Composes a `Finding` from a diagnosis and from what an optimizer's earlier updates showed."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, Mapping, NamedTuple
+
+import numpy as np
+
+from ..._core import tags
+from ..._core.findings import SKIPPED, STOPPED, Finding
+from ..types import Description, Diagnosis, Position, Reading
+from . import wording
+from .history import History
+from .wording import Culprit
+
+
+class Case(NamedTuple):
+    """One bad update, and what is known about those before it.
+
+    Attributes:
+        previous: the last reading before it that this process has logged.
+        first_weights: the norm of each weight before the first update that was watched.
+        skipped: how many updates were skipped, by us or by loss scaling, up to and with this one.
+        top_scale: the highest loss scale so far.
+        spoiled_by_others: by identity, the weights that another optimizer has left not finite,
+            each with the number of that update.
+        is_logged: whether the finding goes to a log.
+        is_one_of_several: whether the program has other optimizers.
+    """
+
+    description: Description
+    reading: Reading
+    history: History
+    position: Position | None = None
+    previous: Reading | None = None
+    first_weights: np.ndarray | None = None
+    skipped: int = 0
+    top_scale: float = 0.0
+    spoiled_by_others: Mapping[int, int] = {}
+    is_logged: bool = False
+    is_one_of_several: bool = False
+
+
+def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
+    """The finding for an update whose loss, gradients, state or learning rate were not finite."""
+    culprit = wording.culprit(diagnosis)
+    lines = list(wording.explain(diagnosis, case.description, case.reading))
+    cause = diagnosis.cause
+    if not math.isfinite(case.reading.rate):
+        culprit = culprit._replace(origin="optimizer", name=culprit.name or "learning rate")
+    elif cause and cause.kind == "variable" and culprit.name:
+        lines += _since_when(case, diagnosis, culprit.name)
+    elif culprit.origin not in ("batch", "weights"):
+        lines += _lead_up(case, diagnosis)
+    return _finding(case, culprit, lines, diagnosis)
+
+
+def of_weights(case: Case) -> Finding:
+    """The finding for an update that was finite, and yet left weights that are not."""
+    description = case.description
+    index = int(np.argmin(np.isfinite(case.reading.weights)))
+    name = description.names[index]
+    was_bad = case.first_weights is not None and not math.isfinite(case.first_weights[index])
+    if was_bad and case.previous is None:
+        lines = [
+            f"The variable '{name}' held NaN or Inf before any update that watch saw:",
+            "it was initialized, loaded or assigned so. The loss and the gradients hide it.",
+        ]
+        return _finding(case, Culprit("weights", name), lines, Diagnosis())
+    lines = list(wording.spoiled_by_optimizer(description, case.reading))
+    if description.has_other_workers:
+        return _finding(case, Culprit(), lines, Diagnosis())
+    if case.history.has_grown():
+        lines += case.history.sentences()
+    return _finding(case, Culprit("optimizer", name), lines, Diagnosis())
+
+
+def of_update_by_hand(description: Description, reading: Reading, diagnosis: Diagnosis) -> Finding:
+    """The finding for bad gradients that reached the weights, though no optimizer took them."""
+    lines = [
+        *wording.explain(diagnosis, description, reading),
+        "No optimizer applied these gradients, but the weights then held NaN or Inf.",
+        "So watch counts each computation of gradients as an update.",
+    ]
+    case = Case(description, reading, History())
+    return _finding(case, wording.culprit(diagnosis), lines, diagnosis)
+
+
+def _lead_up(case: Case, diagnosis: Diagnosis) -> Iterator[str]:
+    has_grown = case.history.has_grown()
+    if has_grown or (diagnosis.cause and diagnosis.cause.is_overflow):
+        yield from list(wording.large_inputs(diagnosis.sources))[:3]
+    now = (case.reading.number, case.reading.rate) if case.description.has_rate else None
+    yield from case.history.sentences(now)
+    if has_grown:
+        yield from wording.float16_epsilon(case.description)
+
+
+def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
+    """What is known of the past of a variable that was already bad."""
+    description = case.description
+    previous = case.previous
+    identities = [key for key, (held, _) in diagnosis.sources.variables.items() if held == name]
+    updates = [case.spoiled_by_others[key] for key in identities if key in case.spoiled_by_others]
+    checked_weights = [each for each, whole in zip(description.names, description.whole) if whole]
+    is_checked = name in description.state_names or name in checked_weights
+    if updates:
+        culprit = f"update {updates[0]} of another optimizer"
+        yield f"It was spoiled by {culprit}, which has a finding of its own."
+    elif previous is None:
+        yield "Watch saw no update before this one: it was initialized, loaded or assigned so."
+    elif is_checked and np.isfinite([*previous.weights, *previous.state]).all():
+        yield f"It was finite after update {previous.number}, so something else changed it since:"
+        yield "look for an assignment, a callback, or weights that were loaded."
+    elif name not in description.names:
+        yield "This optimizer does not train it: it was loaded so, or something else writes to it."
+
+
+def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosis) -> Finding:
+    number = case.reading.number
+    epoch, batch = case.position or (None, None)
+    if case.is_logged:
+        epochs = f", and its epoch is step {epoch - 1}" if epoch else ""
+        lines.append(f"In a log that counts from 0, this update is step {number - 1}{epochs}.")
+    if case.reading.skipped:
+        lines.append(SKIPPED if case.description.options.bad_update == "skip" else STOPPED)
+    text = "\n  ".join(map(tags.printable, [_headline(case), *lines]))
+    finding = Finding(number, epoch, batch, *culprit, text)
+    finding.inputs = diagnosis.sources.inputs
+    return finding
+
+
+def _headline(case: Case) -> str:
+    reading = case.reading
+    update = _name_of_update(case)
+    if case.description.is_scaled:
+        if not math.isfinite(reading.loss):
+            return f"{update} has a loss that is not finite, which no loss scale can mend."
+        has_overflowed = reading.bad and np.isfinite([reading.rate, *reading.state]).all()
+        if has_overflowed and reading.scale > 1:
+            return f"{update} overflowed, and Keras' loss scaling looks only at the first replica."
+        if has_overflowed:
+            return (
+                f"loss scaling is not recovering: by {update} it has skipped {case.skipped} "
+                f"updates, and its scale has fallen from {case.top_scale:g} to {reading.scale:.3g}."
+            )
+    if case.skipped > reading.skipped:
+        return f"{update} is not finite."
+    return f"{update} is the first that is not finite."
+
+
+def _name_of_update(case: Case) -> str:
+    description = case.description
+    details = []
+    if case.position:
+        details.append(f"epoch {case.position.epoch}, batch {case.position.batch}")
+    if description.replica:
+        details.append(f"replica {description.replica}")
+    if case.is_one_of_several:
+        details.append(f"of the {description.optimizer} that trains '{description.names[0]}'")
+    name = f"update {case.reading.number}"
+    return f"{name} ({', '.join(details)})" if details else name

@@ -1,0 +1,123 @@
+"""How an optimizer's weights and gradients have grown, and whether they have blown up."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple
+
+from ..._core import blowup
+
+_MOST_POINTS = 120
+_UNTHINNED = 20
+"""So many of the latest points are kept when the others are thinned out."""
+_NOTABLE = 2
+"""Weights that are this many times their earlier size are said to have grown."""
+
+
+class Point(NamedTuple):
+    """One update that was finite."""
+
+    number: int
+    gradients: float
+    weights: float
+    """Their norm after the update."""
+    rate: float | None
+
+
+class History:
+    """The sizes of one optimizer's finite updates."""
+
+    def __init__(self) -> None:
+        self.initial: float | None = None
+        """The norm of the weights before the first update."""
+        self.points: list[Point] = []
+        """Oldest first. The older they are, the fewer are kept."""
+
+    def add(self, point: Point) -> None:
+        self.points.append(point)
+        if len(self.points) > _MOST_POINTS:
+            self.points[1:-_UNTHINNED] = self.points[1:-_UNTHINNED:2]
+
+    def is_sustained(self) -> bool:
+        """Whether the weights or the gradients have been blown up for several updates."""
+
+        def lasts(sizes: list[float]) -> bool:
+            earlier, latest = sizes[: -blowup.SUSTAINED], sizes[-blowup.SUSTAINED :]
+            return bool(earlier) and blowup.has_blown_up(min(latest), earlier)
+
+        return lasts(self._weights()) or lasts([point.gradients for point in self.points])
+
+    def has_grown(self) -> bool:
+        sizes = self._weights()
+        return len(sizes) > 1 and sizes[-1] > _NOTABLE * max(min(sizes), 1)
+
+    def has_blown_up(self) -> bool:
+        *earlier, size = self._weights() or [0.0]
+        # A slow blow-up becomes the usual size, so the first size is compared with as well.
+        return blowup.has_blown_up(size, earlier) or blowup.has_blown_up(size, earlier[:1])
+
+    def sentences(self, now: tuple[int, float] | None = None) -> Iterator[str]:
+        """Whole sentences about the updates so far. `now` is the next one's number and rate."""
+        if not self.points:
+            return
+        rates = [(point.number, point.rate) for point in self.points if point.rate is not None]
+        rates += [now] if now else []
+        shown = [f"{rate:.3g}" for _, rate in rates]
+        is_steady = len(set(shown)) == 1
+        rate = f", at a learning rate of {shown[0]}" if is_steady and float(shown[0]) else ""
+        last, sizes = self.points[-1], self._weights()
+        if self.has_blown_up():
+            yield from self._blow_up(rate)
+        elif len(sizes) > 1 and last.weights:
+            start = min(sizes) if self.has_grown() else sizes[0]
+            course = "had grown" if self.has_grown() else "had not blown up"
+            yield (
+                f"The weights {course}: their norm went from {start:.3g} to {last.weights:.3g} "
+                f"by update {last.number}{rate}."
+            )
+        if shown and not is_steady:
+            yield _course_of_the_rate(rates)
+        norms = [point.gradients for point in self.points]
+        if len(norms) > 1:
+            peak = max(self.points, key=lambda point: point.gradients)
+            is_spike = peak.gradients > _NOTABLE * max(norms[0], norms[-1])
+            spike = f", with a peak of {peak.gradients:.3g} at update {peak.number}"
+            spike = spike if is_spike else ""
+            rate = "" if last.weights else rate
+            yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
+
+    def _blow_up(self, rate: str) -> Iterator[str]:
+        sizes, last = self._weights(), self.points[-1]
+        if len(sizes) == 1:
+            yield f"The weights had blown up to a norm of {last.weights:.3g}{rate}."
+            return
+        usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
+        calm = max(n for n, size in enumerate(sizes[:-1]) if size <= _NOTABLE * usual or not n)
+        onset = calm + 1 - (len(sizes) - len(self.points))
+        first, before = self.points[onset], self.points[:onset]
+        span = f"updates {first.number} to" if first is not last else "update"
+        yield (
+            f"The weights had blown up: their norm went from {sizes[calm]:.3g} to "
+            f"{last.weights:.3g} in {span} {last.number}{rate}."
+        )
+        most = max((point.gradients for point in before), default=0.0)
+        is_jump = len(before) > 2 and blowup.has_blown_up(first.gradients, [most])
+        if is_jump and before[-1].weights <= _NOTABLE * before[-2].weights:
+            yield (
+                f"That began with one gradient of norm {first.gradients:.3g}, where none had been "
+                f"over {most:.3g}: look at the batch of update {first.number}."
+            )
+        else:
+            yield "That happens when the learning rate is too high for the model and its data."
+
+    def _weights(self) -> list[float]:
+        first = [] if self.initial is None else [self.initial]
+        return first + [point.weights for point in self.points]
+
+
+def _course_of_the_rate(rates: list[tuple[int, float]]) -> str:
+    peak = max(rates, key=lambda pair: pair[1])
+    shown = [rates[0], rates[-1]]
+    if peak[1] > max(rates[0][1], rates[-1][1]):
+        shown.insert(1, peak)
+    *earlier, last = (f"{rate:.3g} at update {number}" for number, rate in shown)
+    return f"The learning rate was {', '.join(earlier)} and {last}."

@@ -1,0 +1,47 @@
+"""Around a Session's `run`, which is a step if it reaches an update."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable
+
+from ..._core import options
+from ..._core.guard import Fault
+from ..._tf import tf
+from ..guarding import unwatched, warn_on_error
+from ..step import by_hand
+from ..step.differentiations import Differentiations
+from ..step.session import Feeds, SessionStep
+from ..step.session_graph import WatchedGraph
+
+
+def run(
+    stock: Callable[..., Any],
+    session: Any,
+    fetches: Any,
+    feed_dict: Feeds = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    by_hand.seen.gradients |= bool(Differentiations.of(session.graph))
+    feeds = feed_dict or {}
+    step = None
+    if WatchedGraph.of(session.graph).updates:
+        # If variables are not initialized, the program's own run will say so.
+        with warn_on_error(unwatched()), contextlib.suppress(tf.errors.FailedPreconditionError):
+            step = SessionStep(session, functools.partial(stock, session), fetches, feeds)
+    if step is None or not step.feeds:
+        return stock(session, fetches, feed_dict, *args, **kwargs)
+    both = fetches, step.fetches
+    results, fetched = stock(session, both, {**feeds, **step.feeds}, *args, **kwargs)
+    step.end(fetched)
+    return results
+
+
+def make_callable(stock: Callable[..., Any], session: Any, *args: Any, **kwargs: Any) -> Any:
+    if options.current().bad_update != "apply" and WatchedGraph.of(session.graph).updates:
+        with warn_on_error(unwatched()):
+            detail = "it does not see the runs of `Session.make_callable`"
+            raise Fault("callable", detail, "cannot skip an update that is made through one", None)
+    return stock(session, *args, **kwargs)

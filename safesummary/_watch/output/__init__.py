@@ -1,0 +1,1 @@
+"""Where the results of watching go: the log, the terminal and the disk."""

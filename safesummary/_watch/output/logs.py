@@ -1,0 +1,144 @@
+"""Where watch's scalars and findings are written, and under which tags."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+import socket
+import textwrap
+import time
+import uuid
+import weakref
+from typing import Iterator, Mapping
+
+import numpy as np
+
+from ..._core import ledger, messages, options
+from ..._core.findings import Finding
+from ..._live import eager
+from ..._live.deliver import histogram_series, scalar_series
+from ..._live.pending import Histogram, Pending, Scalar, Verbatim
+from ..._live.record import Series, metadata
+from ..._live.sink import Sink, sinks
+from ..._measure import host
+from ..._measure.coerce import DEFAULT_BUCKETS
+from ..._tf import tf, v1
+from ..types import Description, Sources
+from . import saving
+
+_TAG = "watch/finding"
+_NOT_FOR_TRAINING = re.compile("val|test", re.IGNORECASE)
+_WORKER_SCRATCH = re.compile(r"[/\\]workertemp_\d+(?=[/\\]|$)")
+"""Keras' callback has all workers but the chief write here, and deletes it when training ends."""
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+_ranks: weakref.WeakKeyDictionary[ledger.Run, dict[int, Iterator[int]]]
+_ranks = weakref.WeakKeyDictionary()
+"""For each writer of a run, the count of its optimizers. `reset()` drops a run, and so these."""
+
+
+class OptimizerLog:
+    """The tags of one optimizer. `rank` is its place among those of its run, if that is known.
+
+    Attributes:
+        runs: the log directories that its readings went to, and "" for none.
+    """
+
+    def __init__(self, rank: int | None) -> None:
+        self.runs: list[str] = []
+        self._rank = rank
+        self._ranks: dict[int, int] = {}
+        """By the number of the sink."""
+        self._latest: weakref.ref[Sink] | None = None
+
+    def latest_sink(self) -> Sink | None:
+        return self._latest() if self._latest else None
+
+    def tag(self, sink: Sink | None, name: str) -> str:
+        """Two optimizers that log to one run, as a GAN's do, each get their own tags."""
+        writer = sink.number if sink else 0
+        if writer not in self._ranks:
+            self._ranks[writer] = self._rank or _next_rank(sink)
+        rank = self._ranks[writer]
+        return f"watch/{name}" if rank == 1 else f"watch/optimizer_{rank}/{name}"
+
+    def write(self, sink: Sink | None, scalars: Mapping[str, float], step: int) -> None:
+        """With no `sink`, this only notes that there was none."""
+        run = sink.run if sink else ""
+        if run not in self.runs:
+            self.runs.append(run)
+        if sink is None:
+            return
+        self._latest = weakref.ref(sink)
+        for name, value in scalars.items():
+            # A norm can be too large for a float32 and yet be finite.
+            number = np.float32(min(value, _FLOAT32_MAX) if math.isfinite(value) else value)
+            series = scalar_series(self.tag(sink, name), options.current())
+            eager.log(Pending(series, Scalar(number), step), sink)
+
+    def write_histogram(
+        self, sink: Sink, weight: str, histogram: host.Counted, scale: float, step: int
+    ) -> None:
+        """Writes the histogram of a gradient that still holds a loss `scale`."""
+        unscaled = histogram._replace(table=histogram.table / [scale, scale, 1])
+        series = histogram_series(self.tag(sink, f"gradients/{weight}"), options.current())
+        eager.log(Pending(series, Histogram(unscaled, DEFAULT_BUCKETS), step), sink)
+
+
+def _next_rank(sink: Sink | None) -> int:
+    """Counts the optimizers of one writer. A rerun opens a new one, and so gets the same tags."""
+    writers = _ranks.setdefault(ledger.run_named(sink.run if sink else ""), {})
+    return next(writers.setdefault(sink.number if sink else 0, itertools.count(1)))
+
+
+def likeliest_sink() -> Sink | None:
+    """The sink for a step with no default writer: the newest, if possible one for training."""
+    opened = sinks()
+    training = [sink for sink in opened if not _NOT_FOR_TRAINING.search(os.path.basename(sink.run))]
+    return (training or opened)[-1] if opened else None
+
+
+def say(text: str) -> None:
+    """Unlike `messages.say`, this keeps the breaks between lines."""
+    messages.logger.warning("safesummary: %s", text)
+
+
+def announce(
+    sink: Sink | None, finding: Finding, description: Description, sources: Sources
+) -> Finding:
+    """Saves, keeps, says and logs a finding. Gives it with the line on where it was saved."""
+    home = description.options.save_findings
+    if home:
+        saved = saving.save(os.fspath(home), finding.update, finding.text, sources)
+        finding = finding._replace(text=finding.text + saved)
+        finding.inputs = sources.inputs
+    ledger.add_finding(finding)
+    say(finding.text)
+    write_finding(sink, finding.text, finding.update)
+    return finding
+
+
+def write_finding(sink: Sink | None, text: str, update: int) -> None:
+    if sink is None:
+        return
+    block = textwrap.indent(text, "    ")  # Markdown code, so that source text stays text
+    if _WORKER_SCRATCH.search(sink.run):
+        _write_own_file(_WORKER_SCRATCH.sub("", sink.run), block, update)
+        return
+    payload = Verbatim(_TAG, metadata("text"), tf.make_tensor_proto(block).SerializeToString())
+    eager.log(Pending(Series(_TAG, b"", options.current()), payload, update), sink)
+
+
+def _write_own_file(directory: str, block: str, update: int) -> None:
+    # A writer of our own would be taken for the newest open one, so this file is made by hand.
+    described = v1.SummaryMetadata(plugin_data={"plugin_name": "text"})
+    value = v1.Summary.Value(tag=_TAG, metadata=described, tensor=v1.make_tensor_proto(block))
+    event = v1.Event(wall_time=time.time(), step=update, summary=v1.Summary(value=[value]))
+    name = f"events.out.tfevents.{int(event.wall_time)}.{socket.gethostname()}"
+    name += f".{uuid.uuid4().hex}.finding"
+    tf.io.gfile.makedirs(directory)
+    with tf.io.TFRecordWriter(os.path.join(directory, name)) as file:
+        file.write(event.SerializeToString())

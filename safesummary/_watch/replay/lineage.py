@@ -1,0 +1,304 @@
+"""Follows NaN and Inf forward through a replay, so that each bad value knows where it was born."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Callable, Hashable, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from ..._tf import frames, tf
+from ..._tf.types import Tensor
+from ..decide import arrays, reasons
+from ..types import Facts
+from .origins import LayerCall
+
+_MAKES_NO_USE = frozenset({"ZerosLike", "OnesLike"})
+
+
+class Whereabouts(NamedTuple):
+    """Where in the program an op is. A `Place` is the same in plain data."""
+
+    line: frames.Line | None
+    layers: Sequence[LayerCall] = ()
+    """Innermost first."""
+    scope: str = ""
+    nesting: Sequence[str] = ()
+    """The loops, branches and functions around it, innermost first."""
+
+
+class OpRun:
+    """One run of one op. The replays of a graph and of a tape each have their own kind."""
+
+    type: str
+    op: Hashable
+    """The same for each run of the op."""
+    turn = 0
+    """How often the op had run before."""
+    is_eager = False
+
+    def is_backward(self) -> bool:
+        raise NotImplementedError
+
+    def forward_op(self) -> Hashable | None:
+        """The op whose gradient this one is a part of."""
+        raise NotImplementedError
+
+    def whereabouts(self) -> Whereabouts:
+        raise NotImplementedError
+
+
+class Birth:
+    """A value that is not finite, and that no other such value has caused.
+
+    Attributes:
+        run: the op that made it. For a source, the op that stands for that, if any does.
+        kind, name, value, reason, made_from, bad_rows: as in a `Cause`.
+        dropped_by: an op of the forward pass that took the bad values and gave finite ones.
+    """
+
+    def __init__(self, facts: Facts, run: OpRun | None, kind: str, name: str = "") -> None:
+        self.facts = facts
+        self.run = run
+        self.kind = kind
+        self.name = name
+        self.value: np.ndarray | None = None
+        self.reason: str | None = None
+        self.made_from: list[frozenset[str] | None] = []
+        self.bad_rows: np.ndarray | None = None
+        self.dropped_by: OpRun | None = None
+
+    @property
+    def has_overflowed(self) -> bool:
+        return reasons.OVERFLOWS in (self.reason or "")
+
+    @property
+    def may_be_a_mask(self) -> bool:
+        return self.facts.like_a_mask and not self.has_overflowed
+
+
+class Lineage(NamedTuple):
+    """The way from a birth to one bad value."""
+
+    birth: Birth
+    first_use: OpRun | None = None
+    became_nan: tuple[OpRun, Optional[str]] | None = None
+    """For a -Inf, which may be meant as a mask: the op that turned it to NaN, and why."""
+    in_backward: OpRun | None = None
+    """The first op of the backward pass that it spoiled."""
+
+
+class Value(NamedTuple):
+    """A tensor of the replay, and what is known of it."""
+
+    tensor: Any
+    """An eager tensor, a stand-in for a resource, or None if the replay could not compute it."""
+    facts: Facts | None = None
+    """Only a tensor of floats has them."""
+    lineage: Lineage | None = None
+    """Only a tensor that is not finite has one, or a list that holds such a tensor."""
+    made_from: frozenset[str] | None = None
+    """The names of the variables that it depends on, if it depends on no data besides."""
+
+
+UNKNOWN = Value(None)
+
+
+def as_array(value: Tensor | np.ndarray) -> np.ndarray:
+    """`np.asarray` alone fails on a scalar tensor of bfloat16."""
+    if isinstance(value, np.ndarray):
+        return value
+    return np.asarray(value if value.shape.rank else value.numpy())
+
+
+def as_arrays(batch: Any, value_of: Callable[[Tensor], np.ndarray | None]) -> Any:
+    """A batch in NumPy. A sparse or ragged tensor becomes its parts, and what is no data, None."""
+
+    def convert(leaf: object) -> object:
+        if isinstance(leaf, tf.Tensor):
+            return value_of(leaf)
+        if isinstance(leaf, (tf.SparseTensor, tf.RaggedTensor)):
+            return list(map(value_of, tf.nest.flatten(leaf, expand_composites=True)))
+        return leaf if isinstance(leaf, (np.ndarray, int, float, str)) else None
+
+    return tf.nest.map_structure(convert, batch)
+
+
+def facts_of(tensor: Tensor) -> Facts | None:
+    """None for anything but a tensor of floats or complex numbers."""
+    if isinstance(tensor, tf.Tensor) and (tensor.dtype.is_floating or tensor.dtype.is_complex):
+        return arrays.facts_of(as_array(tensor), float(tensor.dtype.real_dtype.max))
+    return None
+
+
+def is_bad(tensor: Tensor) -> bool:
+    facts = facts_of(tensor)
+    return facts is not None and facts.bad
+
+
+def source(tensor: Tensor, kind: str, name: str = "", run: OpRun | None = None) -> Value:
+    """The value of a tensor that the step started from. `kind` is as in a `Cause`."""
+    facts = facts_of(tensor)
+    made_from = None
+    if kind == "variable":
+        made_from = frozenset([name])
+    elif kind == "constant" and (facts is None or facts.size == 1):  # a larger one may be data
+        made_from = frozenset()
+    if facts is None or not facts.bad:
+        return Value(tensor, facts, None, made_from)
+    birth = Birth(facts, run, kind, name)
+    birth.value = as_array(tensor).copy()
+    return Value(tensor, facts, Lineage(birth), made_from)
+
+
+class Tracker:
+    """Gives each result of a replay its lineage, and remembers the runs of each op."""
+
+    def __init__(self) -> None:
+        self.births: dict[OpRun, Birth] = {}
+        self._runs: dict[Hashable, list[tuple[OpRun, list[Facts | None]]]]
+        self._runs = collections.defaultdict(list)
+        """For each op, each of its runs with the facts of what went in."""
+
+    def follow(
+        self,
+        run: OpRun,
+        inputs: Sequence[Value],
+        outputs: Sequence[Tensor],
+        again: Callable[[list[Tensor]], Sequence[Tensor]] | None,
+    ) -> list[Value]:
+        """Gives `outputs` their lineage. `again` runs the op on other inputs, if it can be."""
+        run.turn = len(self._runs[run.op])
+        self._runs[run.op].append((run, [value.facts for value in inputs]))
+        spoiled = sorted(filter(_has_lineage, inputs), key=_blame_rank, reverse=True)
+        made_from = None if again is None or "Random" in run.type else _made_from(inputs)
+        results = []
+        for index, tensor in enumerate(outputs):
+            facts = facts_of(tensor)
+            lineage = None
+            is_at_limit = facts is not None and facts.magnitude >= facts.largest
+            if facts is not None and facts.bad:
+                parent = _cause(inputs, spoiled, again, index)
+                if parent is None:
+                    kind = "opaque" if again is None else "op"
+                    lineage = Lineage(self._give_birth(run, kind, inputs, tensor, facts))
+                else:
+                    lineage = _descend(parent, run, inputs, facts)
+            elif spoiled and (tensor.dtype == tf.variant or is_at_limit):
+                lineage = spoiled[0].lineage  # MaxPool gives the lowest float for a window of NaN
+            elif facts is not None and run.type not in _MAKES_NO_USE and not index:
+                _note_dropped(run, spoiled)
+            results.append(Value(tensor, facts, lineage, made_from))
+        return results
+
+    def inputs_of(self, run: OpRun) -> list[Facts]:
+        """The facts of its float inputs."""
+        return list(filter(None, self._runs[run.op][run.turn][1]))
+
+    def input_sizes(self, run: OpRun) -> list[float]:
+        """The magnitude of its largest input, in each run of its op up to this one."""
+        turns = [inputs for _, inputs in self._runs[run.op][: run.turn + 1]]
+        by_input = [[facts.magnitude if facts else 0 for facts in over] for over in zip(*turns)]
+        return max(by_input, key=lambda sizes: sizes[-1], default=[])
+
+    def forward_of(self, run: OpRun) -> tuple[OpRun, bool] | None:
+        """The run that a backward `run` differentiates, and whether it is surely that very run.
+
+        The backward pass goes through the turns of a loop in reverse.
+        """
+        runs = self._runs.get(run.forward_op()) if run.is_backward() else None
+        if not runs:
+            return None
+        if len(runs) == len(self._runs[run.op]):
+            return runs[-1 - run.turn][0], True
+        return runs[0][0], len(runs) == 1
+
+    def _give_birth(
+        self, run: OpRun, kind: str, inputs: Sequence[Value], result: Tensor, facts: Facts
+    ) -> Birth:
+        birth = Birth(facts, run, kind)
+        birth.reason = _reason(run, inputs, facts) if kind == "op" else None
+        birth.made_from = [value.made_from for value in inputs if value.facts]
+        bad = arrays.not_finite(as_array(result))
+        if bad.ndim:
+            birth.bad_rows = np.asarray(bad.reshape(len(bad), -1).any(1))
+        self.births[run] = birth
+        return birth
+
+
+def _has_lineage(value: Value) -> bool:
+    return value.lineage is not None
+
+
+def _made_from(inputs: Sequence[Value]) -> frozenset[str] | None:
+    known = [value.made_from for value in inputs if value.made_from is not None]
+    return frozenset().union(*known) if len(known) == len(inputs) else None
+
+
+def _descend(parent: Lineage, run: OpRun, inputs: Sequence[Value], facts: Facts) -> Lineage:
+    """The lineage of a result of `run` that an input with the lineage `parent` has spoiled."""
+    birth, first_use, became_nan, in_backward = parent
+    if run.is_backward():
+        in_backward = in_backward or run
+    else:  # whatever dropped the bad values, they have got past it on another path
+        birth.dropped_by = None
+    if facts.nan and birth.may_be_a_mask and not became_nan:
+        became_nan = run, _reason(run, inputs, facts)
+    return Lineage(birth, first_use or run, became_nan, in_backward)
+
+
+def _reason(run: OpRun, inputs: Sequence[Value], result: Facts) -> str | None:
+    tensors = [value.tensor for value in inputs]
+    if all(isinstance(each, tf.Tensor) and each.dtype.is_numpy_compatible for each in tensors):
+        return reasons.forward(run.type, list(map(as_array, tensors)), result)
+    return None
+
+
+def _cause(
+    inputs: Sequence[Value],
+    spoiled: list[Value],
+    again: Callable[[list[Tensor]], Sequence[Tensor]] | None,
+    output: int,
+) -> Lineage | None:
+    """The lineage of the input that spoiled this `output`, or None if the op itself is at fault.
+
+    Where that is in doubt, the op is run again with ones in the place of the other bad values. So
+    a mask of -Inf that did no harm is passed over, and so is a NaN that was never selected.
+    """
+    lineages = [value.lineage for value in spoiled if value.lineage]
+    if not spoiled or again is None or any(value.facts is None for value in spoiled):
+        return next(iter(lineages), None)
+
+    def is_bad_with_only(kept: Birth | None) -> bool:
+        tensors = [
+            _mended(tensor) if lineage and lineage.birth is not kept else tensor
+            for tensor, _, lineage, _ in inputs
+        ]
+        return is_bad(again(tensors)[output])
+
+    births = {lineage.birth for lineage in lineages}
+    are_masks = all(value.facts and value.facts.like_a_mask for value in spoiled)
+    if are_masks and all(birth.may_be_a_mask for birth in births) and is_bad_with_only(None):
+        return None
+    if len(births) == 1:
+        return lineages[0]
+    return next((each for each in lineages if is_bad_with_only(each.birth)), lineages[0])
+
+
+def _mended(tensor: Tensor) -> Tensor:
+    return tf.where(arrays.not_finite(as_array(tensor)), tf.ones_like(tensor), tensor)
+
+
+def _note_dropped(run: OpRun, spoiled: list[Value]) -> None:
+    for birth in (value.lineage.birth for value in spoiled if value.lineage and value.facts):
+        is_clearer = birth.dropped_by is None or not birth.dropped_by.type.startswith("Select")
+        if is_clearer and not run.is_backward():
+            birth.dropped_by = run
+
+
+def _blame_rank(value: Value) -> tuple[bool, ...]:
+    """Orders bad inputs by how likely each is to blame. A constant -Inf is probably meant."""
+    assert value.lineage is not None
+    birth = value.lineage.birth
+    facts = value.facts or birth.facts
+    return facts.nan, facts.posinf, birth.kind != "constant"

@@ -1,0 +1,212 @@
+"""Finds the ops behind an update, and the sources from which they can be run again."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+from ..._tf import in_xla, tf
+from ..._tf.training import graphs, variables
+from ..._tf.training.variables import Handle, Variable
+from ..._tf.types import Graph, Op, Tensor
+from . import origins
+
+REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
+FEEDS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+ITERATORS = ("IteratorGetNext", "OptionalGetValue", "QueueDequeue", "MultiDeviceIteratorGet")
+
+_NESTING = {"Switch": 1, "RefSwitch": 1, "Enter": 1, "RefEnter": 1, "Exit": -2, "RefExit": -2}
+_MERGES = frozenset({"Merge", "RefMerge"})
+_WITHOUT_EFFECT = frozenset({"Assert", "PrintV2", "Print", "VarHandleOp", "CheckNumerics"})
+
+
+class Source(NamedTuple):
+    """A value that a bad step sets aside."""
+
+    key: str
+    tensor: Tensor
+    """The value itself, or the handle of a variable that still holds it."""
+    variable: str | None = None
+    """The name of the variable whose value it is."""
+    identity: int = 0
+    """One of that variable's `identities`."""
+
+    @property
+    def spec(self) -> tf.TensorSpec:
+        return variables.spec(self.tensor) or tf.TensorSpec(
+            self.tensor.shape, self.tensor.dtype.base_dtype
+        )
+
+    def value(self) -> Tensor:
+        return variables.read(self.tensor) if self.tensor.dtype == tf.resource else self.tensor
+
+
+class ReplayPlan(NamedTuple):
+    """What a replay of one update's graph runs, and what it starts from."""
+
+    ops: list[Op]
+    sources: list[Source]
+    """The batch, the variables, and the results of ops that cannot be run again."""
+    variables: dict[tuple[str, str], Source]
+    """By the names of an op and of the handle that it takes. An earlier optimizer of the same
+    step may have changed a variable, so one variable can have several sources."""
+    batch: Any
+    """What the step was given, with tensors for leaves."""
+    input_names: dict[str, str]
+    """What the user calls each tensor of the batch, by the tensor's name."""
+    compiled: bool
+
+
+def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -> ReplayPlan:
+    """The plan for those `checked` values that are tensors of `graph`."""
+    names = origins.variable_names(variables.used_by(graph), weights)
+    nested = in_v1_control_flow(graph)
+    ops, uses = _behind([value for value in checked if graphs.is_in(graph, value)], nested)
+    by_key: dict[str, Source] = {}
+    for op, handle, key in uses:
+        if key not in by_key:
+            identity = id(graphs.outermost(handle))
+            name = names.get(identity) or handle.op.name
+            by_key[key] = Source(key, _first_value(op, handle, nested), name, identity)
+
+    batch, input_names = origins.batch_of(graph)
+    members = set(ops)
+    tensors = [each for each in tf.nest.flatten(batch) if graphs.is_in(graph, each)]
+    tensors += [t for op in ops if op not in nested for t in _results(op, members, nested)]
+    for tensor in filter(_can_be_kept, tensors):
+        name = tensor.op.name if tensor.op.type in REFERENCE_VARIABLES else None
+        by_key[tensor.name] = Source(tensor.name, tensor, name, id(tensor.op))
+    by_use = {(op.name, handle.name): by_key[key] for op, handle, key in uses}
+    return ReplayPlan(ops, list(by_key.values()), by_use, batch, input_names, in_xla())
+
+
+def is_repeatable(op: Op) -> bool:
+    """Whether the replay gets the same results from it as the step did."""
+    if graphs.has_body(op):
+        inner = (each for body in graphs.bodies(op) for each in body.get_operations())
+        return all(each.type in FEEDS or is_repeatable(each) for each in inner)
+    if op.type in FEEDS or "PyFunc" in op.type:
+        return False
+    simulated = op.type.startswith(("TensorArray", "Stack")) or op.type in variables.READS
+    simulated |= op.type.startswith("Assign") and op.type.endswith("VariableOp")
+    return simulated or op.type in _WITHOUT_EFFECT or not graphs.is_stateful(op)
+
+
+def in_v1_control_flow(graph: Graph) -> set[Op]:
+    """The ops in a branch or a loop. Reading one from outside would keep the update from running.
+
+    TensorFlow's own record of this leaves out the gradient of a cond, so the nesting is counted.
+    """
+    ops = [] if graph.building_function else graph.get_operations()
+    if not any(op.type in _NESTING for op in ops):
+        return set()
+    depth: dict[Op, int] = {}
+    for op in ops:
+        before = [tensor.op for tensor in op.inputs]
+        ends_cond = op.type in _MERGES and not before[0].type.endswith("Enter")
+        deepest = max((depth.get(each, 0) for each in before + op.control_inputs), default=0)
+        depth[op] = max(0, deepest + _NESTING.get(op.type, 0) - ends_cond)
+    return {op for op in ops if depth[op]}
+
+
+def _behind(
+    tensors: list[Tensor], nested: set[Op]
+) -> tuple[list[Op], list[tuple[Op, Handle, str]]]:
+    """The ops that `tensors` need, and the key of the source for each use of a variable."""
+    found: set[Op] = set()
+    uses, pending = [], [tensor.op for tensor in tensors]
+    while pending:
+        op = pending.pop()
+        if op in found:
+            continue
+        found.add(op)
+        for tensor in op.inputs:
+            if _is_variable(tensor):
+                earlier = _writers(tensor, before=op)
+                own = since_last_update(earlier)
+                uses.append((op, tensor, f"{tensor.name} after {len(earlier) - len(own)} writes"))
+                pending += own
+            else:
+                pending.append(tensor.op)
+        if op in nested:  # a v1 loop drives its constants by control edges, and fills stacks
+            pending += [each for each in op.control_inputs if each.type != "ControlTrigger"]
+        if op.type == "StackV2":
+            pending += _downstream_pushes(op)
+    return sorted(found, key=graphs.index_of), sorted(uses, key=lambda u: graphs.index_of(u[0]))
+
+
+def _downstream_pushes(op: Op) -> list[Op]:
+    users = [user for output in op.outputs for user in output.consumers()]
+    further = [push for user in users if user.type in _NESTING for push in _downstream_pushes(user)]
+    return [user for user in users if user.type == "StackPushV2"] + further
+
+
+def _is_variable(tensor: Tensor) -> bool:
+    if tensor.dtype != tf.resource or tensor.op.type not in ("Placeholder", "VarHandleOp"):
+        return False
+    spec = variables.spec(tensor)
+    return spec is not None and _is_plain(spec.dtype)
+
+
+def _writers(handle: Handle, before: Op | None = None) -> list[Op]:
+    """In a Session, only the fetches of a run decide which writers take part in it."""
+    ops = variables.writers(handle) if handle.graph.building_function else []
+    return [op for op in ops if before is None or graphs.index_of(op) < graphs.index_of(before)]
+
+
+def since_last_update(writers: list[Op]) -> list[Op]:
+    """Those of a variable's `writers` that come after the last one that an optimizer made."""
+    for index in reversed(range(len(writers))):
+        if origins.enclosing_calls(origins.UPDATE, writers[index]):
+            return writers[index + 1 :]
+    return writers
+
+
+def _first_value(user: Op, handle: Handle, nested: set[Op]) -> Tensor:
+    """What the variable held when `user`, the first op to take it, was about to run."""
+    if user.type == "ReadVariableOp" and user not in nested:
+        return user.outputs[0]
+    later = _writers(handle)[len(_writers(handle, before=user)) :]
+    return variables.read_before(handle, later[0]) if later else handle
+
+
+def _results(op: Op, members: set[Op], nested: set[Op]) -> list[Tensor]:
+    """Those of its outputs that must be kept, because a replay would not give them again."""
+    if op.type.startswith(ITERATORS):
+        return list(op.outputs)
+    if op.type in _MERGES or op.type.endswith("Exit"):
+        inner = graphs.upstream([op]) & nested
+        repeatable = all(map(is_repeatable, inner))
+    else:
+        repeatable = is_repeatable(op) and all(_is_seen(each, members) for each in op.inputs)
+    if repeatable or (
+        op.type == "Placeholder" and graphs.is_eager(graphs.outermost(op.outputs[0]))
+    ):
+        return []
+    if not graphs.has_body(op):
+        return [each for each in op.outputs if not members.isdisjoint(each.consumers())]
+    # What a function hands to its own gradient can be all of its activations, so is left alone.
+    return [each for each in op.outputs if not all(map(graphs.has_body, each.consumers()))]
+
+
+def _is_seen(tensor: Tensor, members: set[Op]) -> bool:
+    """False for an input that is neither kept nor computed, such as an element of a dataset."""
+    is_source = tensor.op.type in FEEDS or tensor.op.type.startswith(ITERATORS)
+    return tensor.op not in members or not is_source or _is_plain(tensor.dtype.base_dtype)
+
+
+def _can_be_kept(tensor: Tensor) -> bool:
+    is_reference = graphs.is_reference(tensor) and tensor.op.type not in REFERENCE_VARIABLES
+    if in_xla() and not tensor.shape.is_fully_defined() and _may_change_shape(tensor):
+        return False
+    return _is_plain(tensor.dtype.base_dtype) and not is_reference
+
+
+def _may_change_shape(tensor: Tensor) -> bool:
+    """Whether its size may depend on the data. XLA cannot copy such a tensor into a vector."""
+    sizing = ("Where", "Unique", "DynamicPartition", "NonMaxSuppression", "Range", "ListDiff")
+    return any(op.type.startswith(sizing) for op in graphs.upstream([tensor.op]))
+
+
+def _is_plain(dtype: tf.DType) -> bool:
+    text = dtype == tf.string and not in_xla()
+    return dtype.is_floating or dtype.is_integer or dtype == tf.bool or text

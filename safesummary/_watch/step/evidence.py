@@ -1,0 +1,117 @@
+"""Packs a step's sources into a few vectors, so that they can outlive the step."""
+
+from __future__ import annotations
+
+import collections
+from typing import Sequence
+
+import numpy as np
+
+from ..._tf import in_xla, tf
+from ..._tf.training import graphs
+from ..._tf.training.variables import Variable
+from ..._tf.types import DType, Tensor
+from ..replay.plan import Source
+from ..stores import Pack
+from . import check
+
+ASSUMED_LENGTH = 1024
+MOST_ASSUMED = 1 << 24
+"""XLA needs each vector's size before it knows the batch's. This many values bound the guess."""
+_MOST_AXES = 15
+
+
+class Evidence:
+    """The layout of one step's sources in vectors.
+
+    Attributes:
+        packs: the kind of each vector. The last holds the shapes that the graph does not know.
+    """
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        shaped = [source for source in sources if source.spec.shape.is_fully_defined()]
+        self._unshaped = [source for source in sources if not source.spec.shape.is_fully_defined()]
+        groups = collections.defaultdict(list)
+        for source in shaped + self._unshaped:  # what may not fit goes last
+            content = "weights" if source.variable else "batch"
+            groups[content, _carrier(source.spec.dtype)].append(source)
+        self._groups = list(groups.values())
+        self.packs = [
+            Pack(*key, _capacity(group) if in_xla() else None) for key, group in groups.items()
+        ]
+        if self._unshaped:
+            capacity = len(self._unshaped) * (1 + _MOST_AXES)
+            self.packs.append(Pack("shapes", tf.int64, capacity if in_xla() else None))
+
+    def pack(self) -> list[Tensor]:
+        """A vector for each of `packs`."""
+        values = [[source.value() for source in group] for group in self._groups]
+        shapes = [tf.shape(source.value(), out_type=tf.int64) for source in self._unshaped]
+        header = [part for shape in shapes for part in (tf.size(shape), shape)]
+        return [_join(parts, pack) for parts, pack in zip([*values, header], self.packs)]
+
+    def keep_if(self, alarm: Tensor, vectors: Sequence[Variable]) -> Tensor:
+        """Assigns the packs to `vectors` at the `alarm`. Returns a tensor that waits for that."""
+
+        def keep() -> Tensor:
+            done = [v.assign(new, read_value=False) for v, new in zip(vectors, self.pack())]
+            with tf.control_dependencies(done):
+                return tf.constant(False)
+
+        if not in_xla():
+            return graphs.cond(alarm, keep, lambda: tf.constant(False))
+        if not check.avoids_branches():
+            # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
+            return tf.while_loop(lambda go: go, lambda _: [keep()], [alarm])[0]
+        # A GPU's memory is fast enough to write the old values again at every step.
+        for vector, new in zip(vectors, self.pack()):
+            vector.assign(tf.where(alarm, new, vector), read_value=False)
+        return alarm
+
+    def unpack(self, vectors: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """The value of each source that fitted, by its key."""
+        header = iter(vectors[-1].tolist() if self._unshaped else ())
+        shapes = {x.key: [next(header) for _ in range(next(header))] for x in self._unshaped}
+        values = {}
+        for group, vector in zip(self._groups, vectors):
+            stop = 0
+            for source in group:
+                shape = shapes[source.key] if source.key in shapes else source.spec.shape.as_list()
+                start = stop
+                stop += int(np.prod(shape))
+                if stop <= vector.size:
+                    value = vector[start:stop].reshape(shape)
+                    values[source.key] = value.astype(source.spec.dtype.as_numpy_dtype)
+        return values
+
+
+def _carrier(dtype: DType) -> DType:
+    """A type that holds `dtype` exactly, and that a GPU keeps in its own memory, unlike int32."""
+    if dtype == tf.string:
+        return dtype
+    if dtype.size <= 2 or dtype == tf.float32:
+        return tf.float32
+    return tf.float64 if dtype.is_floating else tf.int64
+
+
+def _capacity(group: list[Source]) -> int:
+    known = assumed = 0
+    for shape in (source.spec.shape for source in group):
+        if shape.is_fully_defined():
+            known += shape.num_elements()
+        elif shape.rank is None:
+            assumed += MOST_ASSUMED
+        else:
+            assumed += np.prod([axis or ASSUMED_LENGTH for axis in shape.as_list()], dtype=float)
+    return known + int(min(assumed, MOST_ASSUMED))
+
+
+def _join(parts: list[Tensor], pack: Pack) -> Tensor:
+    flat = tf.constant([-1])
+    if pack.capacity is None:  # or one v1 variable alone would be shared, and not copied
+        parts = [*parts, tf.zeros([1], pack.dtype)]
+    vector = tf.concat([tf.reshape(tf.cast(part, pack.dtype), flat) for part in parts], 0)
+    if pack.capacity is None or vector.shape.as_list() == [pack.capacity]:
+        return vector
+    vector = vector[: pack.capacity]
+    return tf.reshape(tf.pad(vector, [[0, pack.capacity - tf.size(vector)]]), [pack.capacity])

@@ -1,0 +1,170 @@
+"""Gradients that have been computed, and that no optimizer has been given yet.
+
+Every eager step has them between its tape and its update. A function has them if it returns or
+accumulates its gradients. Bad ones raise no alarm by themselves, because the program may yet throw
+them away. They are kept by their weights, for the finding of the update that gets them.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import threading
+import weakref
+from typing import Iterable, NamedTuple, Sequence
+
+from ..._core import ledger
+from ..._live import pausing
+from ..._tf.types import Tensor
+from ..replay.diagnose import Diagnose
+from ..stores import Stores
+from ..types import Description, Diagnosis, Reading
+from .forward_state import EagerWrite
+
+_MOST_TAPES = 8
+"""The gradients of so many eager tapes can wait at once."""
+
+Identities = Iterable[Sequence[int]]
+"""As in a `Description`."""
+
+
+class BadGradients(NamedTuple):
+    """A computation of gradients that was not finite, and the replay that can explain it."""
+
+    description: Description
+    reading: Reading
+    diagnose: Diagnose
+
+
+class Taped(NamedTuple):
+    """What an eager step's update must know of the part of that step which ran under a tape.
+
+    Attributes:
+        loss: the last tape's, as a scalar.
+        state: as in an `Update`.
+        writes: what to put back if the update is skipped.
+    """
+
+    loss: Tensor | None
+    state: list[tuple[str, Tensor]]
+    writes: list[EagerWrite]
+
+
+class Waiting(NamedTuple):
+    """All that was computed for some weights since their last update.
+
+    Attributes:
+        calls: how often gradients were computed.
+        first_bad: the first of those that were not finite, which came in call `bad_call`.
+        taped: None if they came from a function.
+    """
+
+    calls: int = 0
+    first_bad: BadGradients | None = None
+    bad_call: int = 0
+    taped: Taped | None = None
+
+
+class Pending:
+    """The gradients of one set of weights: those of all functions, or those of one thread's tapes.
+
+    Attributes:
+        stores: where the checks in those functions keep their state and their evidence.
+    """
+
+    def __init__(self) -> None:
+        self.stores = Stores()
+        self.waiting = Waiting()
+        self._is_evidence_spent = False
+        self._generation = ledger.generation()
+
+    def add(self, bad: BadGradients | None, taped: Taped | None = None) -> None:
+        """Notes one more computation."""
+        with _lock:
+            waiting = self.waiting._replace(calls=self.waiting.calls + 1, taped=taped)
+            if bad and not waiting.first_bad:
+                waiting = waiting._replace(first_bad=bad, bad_call=waiting.calls)
+            self.waiting = waiting
+
+    def take(self) -> Waiting:
+        with _lock:
+            waiting = self.waiting
+            self.waiting = Waiting()
+            self._is_evidence_spent |= waiting.first_bad is not None
+        return waiting
+
+    def before_call(self) -> None:
+        """Once an update has had its chance to read the evidence, other evidence may replace it."""
+        pausing.pause_if_asked()
+        is_reset = self._generation != ledger.generation()
+        if not (is_reset or self._is_evidence_spent):
+            return
+        ledger.collect()
+        with _lock:
+            self.waiting = Waiting(0 if is_reset else self.waiting.calls)
+            self._is_evidence_spent = False
+            self._generation = ledger.generation()
+        self.stores.rearm(count_afresh=is_reset)
+
+
+class _Key(NamedTuple):
+    weights: frozenset[int]
+    thread: int | None
+    """None for the gradients of functions."""
+
+
+_lock = threading.RLock()
+_by_key: weakref.WeakValueDictionary[_Key, Pending] = weakref.WeakValueDictionary()
+"""A graph keeps those of its function alive, and `_of_latest_tapes` the others."""
+_of_latest_tapes: collections.OrderedDict[_Key, Pending] = collections.OrderedDict()
+
+
+def of_functions(identities: Identities) -> Pending:
+    with _lock:
+        return _by_key.setdefault(_Key(_flat(identities), None), Pending())
+
+
+def of_tapes(identities: Identities) -> Pending:
+    key = _Key(_flat(identities), threading.get_ident())
+    with _lock:
+        pending = _by_key.setdefault(key, Pending())
+        _of_latest_tapes[key] = pending
+        _of_latest_tapes.move_to_end(key)
+        if len(_of_latest_tapes) > _MOST_TAPES:
+            _of_latest_tapes.popitem(last=False)
+    return pending
+
+
+def take(identities: Identities, thread: int | None = None) -> list[Waiting]:
+    """What waits for any of these weights. An eager update leaves other threads' tapes alone."""
+    if not _by_key:
+        return []
+    weights = _flat(identities)
+    with _lock:
+        found = [
+            (key, pending)
+            for key, pending in list(_by_key.items())
+            if not weights.isdisjoint(key.weights)
+            if thread is None or key.thread in (None, thread)
+        ]
+        for key, _ in found:
+            _of_latest_tapes.pop(key, None)
+        return [pending.take() for _, pending in found]
+
+
+def traced_back(own: Diagnose, taken: Sequence[Waiting]) -> Diagnose:
+    """An update's `own` replay, followed by that of the gradients if they came to it bad."""
+    earlier = next((waiting for waiting in taken if waiting.first_bad), None)
+
+    def diagnose() -> Diagnosis:
+        found = own()
+        if earlier is None or earlier.first_bad is None or not found.is_from_elsewhere:
+            return found
+        carrier = found.cause.name if found.cause and found.cause.kind == "variable" else None
+        return earlier.first_bad.diagnose()._replace(earlier_call=earlier.bad_call, carrier=carrier)
+
+    return diagnose
+
+
+def _flat(identities: Identities) -> frozenset[int]:
+    return frozenset(itertools.chain.from_iterable(identities))

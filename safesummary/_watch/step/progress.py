@@ -1,0 +1,62 @@
+"""Where Keras' `fit` is, so that a reading which arrives late still gets its epoch and batch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import weakref
+from typing import Any, Iterator
+
+from ..._live import writer_thread
+from ..types import Position
+
+
+class Progress:
+    """Where a model's `fit` was when it made the call whose readings are now being received."""
+
+    position: Position | None = None
+    steps_per_call = 1
+
+    def move_to(self, position: Position | None) -> None:
+        """The writer thread does it, in order with the readings, so the step needs no input."""
+        writer_thread.hand_over(functools.partial(setattr, self, "position", position), ())
+
+
+_by_model: weakref.WeakKeyDictionary[Any, Progress] = weakref.WeakKeyDictionary()
+"""A model's traced functions outlive a `fit`, and go on reading the same `Progress`."""
+_running: list[tuple[int, Progress]] = []
+"""That of each running `fit`, with its thread."""
+
+
+@contextlib.contextmanager
+def of_fit(model: Any, steps_per_call: int) -> Iterator[Progress]:
+    progress = _by_model.setdefault(model, Progress())
+    progress.steps_per_call = steps_per_call
+    entry = threading.get_ident(), progress
+    _running.append(entry)
+    try:
+        yield progress
+    finally:
+        _running.remove(entry)
+        progress.move_to(None)
+
+
+class Clock:
+    """Dates the updates of one trace, whose readings may arrive several batches late."""
+
+    def __init__(self) -> None:
+        running = list(_running)
+        own = [progress for thread, progress in running if thread == threading.get_ident()]
+        # A replica runs on a thread of its own, and belongs to the latest `fit` of any thread.
+        self._progress = (own or [progress for _, progress in running] or [Progress()])[-1]
+        self._last: Position | None = None
+        self._repeats = 0
+
+    def read(self) -> Position | None:
+        """The position of the next reading. Call it once for each."""
+        first = self._progress.position
+        self._repeats = self._repeats + 1 if first is self._last else 0
+        self._last = first
+        later = min(self._repeats, self._progress.steps_per_call - 1)
+        return first and Position(first.epoch, first.batch + later)

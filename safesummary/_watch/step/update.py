@@ -1,0 +1,136 @@
+"""One call of an optimizer, in tensors and as a plain `Description`."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+
+from ..._core import options
+from ..._tf import frames, replica_id, tf
+from ..._tf.training import graphs, optimizers, variables
+from ..._tf.training.optimizers import Optimizer
+from ..._tf.training.variables import Variable
+from ..._tf.types import Graph, Tensor
+from ..replay import causes, plan
+from ..replay.diagnose import Suspect
+from ..types import GRADIENT, LOSS, RATE, STATE, Code, Description, Reading
+
+LARGE_TABLE = 1 << 18
+"""Of a larger weight with a sparse gradient, only the rows that the update touched are checked."""
+
+Gradient = Any
+"""A tensor, `IndexedSlices`, or None."""
+
+
+class Update(NamedTuple):
+    """What is checked of one update.
+
+    Attributes:
+        gradients: one dense tensor for each of the `weights`.
+        rows: for each weight that is a large table, the rows that its gradient is for.
+        state: what the forward pass wrote to variables, such as BatchNorm's statistics, by name.
+        done: how many updates the optimizer says it has made.
+        scale: the loss scale, if it is dynamic.
+        gradient_scale: the factor that is still in the gradients.
+    """
+
+    weights: list[Variable]
+    gradients: list[Tensor]
+    rows: list[Tensor | None]
+    loss: Tensor | None = None
+    state: Sequence[tuple[str, Tensor]] = ()
+    rate: Tensor | float | None = None
+    done: Tensor | None = None
+    scale: Tensor | None = None
+    gradient_scale: Tensor | float = 1.0
+
+    @property
+    def graph(self) -> Graph:
+        return self.gradients[0].graph
+
+    def checked(self) -> list[Suspect]:
+        """All that the check looks at before the update. Some may be numbers or None."""
+        return [
+            Suspect(RATE, self.rate),
+            Suspect(LOSS, self.loss),
+            *(Suspect(STATE, tensor) for _, tensor in self.state),
+            *(Suspect(GRADIENT, tensor) for tensor in self.gradients),
+        ]
+
+    def suspects(self, reading: Reading) -> list[Suspect]:
+        """Those of its graph's checked tensors that were not finite."""
+        seen = [reading.rate, reading.loss, *reading.state, *reading.gradients]
+        bad = [suspect for suspect, size in zip(self.checked(), seen) if not np.isfinite(size)]
+        return [suspect for suspect in bad if graphs.is_in(self.graph, suspect.tensor)]
+
+    def plan_replay(self) -> plan.ReplayPlan:
+        return plan.make(self.graph, [tensor for _, tensor in self.checked()], self.weights)
+
+
+def of_optimizer(
+    optimizer: Optimizer, pairs: Sequence[tuple[Gradient, Variable]], done: Variable | None
+) -> Update:
+    """The update that `optimizer` is about to make. `done` is TensorFlow 1's global step."""
+    gradients = [tf.convert_to_tensor(dense(gradient)) for gradient, _ in pairs]
+    scale = optimizers.dynamic_scale(optimizer)
+    return Update(
+        weights=[weight for _, weight in pairs],
+        gradients=gradients if tf.executing_eagerly() else graphs.local(gradients),
+        rows=[_rows(*pair) for pair in pairs],
+        rate=optimizers.learning_rate(optimizer),
+        done=optimizers.iterations(optimizer) if done is None else done,
+        scale=scale,
+        gradient_scale=optimizers.gradient_scale(optimizer, scale),
+    )
+
+
+def dense(gradient: Gradient) -> Tensor | None:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def describe(update: Update, optimizer: Optimizer | None) -> Description:
+    """`optimizer` is None for gradients that none has been given."""
+    strategy = tf.distribute.get_strategy()
+    names = list(map(variables.name_of, update.weights))
+    constraints = zip(names, (getattr(weight, "constraint", None) for weight in update.weights))
+    dtypes = {variables.unwrapped(weight).dtype.base_dtype for weight in update.weights}
+    description = Description(
+        names=names,
+        identities=list(map(variables.identities, update.weights)),
+        whole=[rows is None for rows in update.rows],
+        state_names=[name for name, _ in update.state],
+        has_loss=update.loss is not None,
+        has_rate=update.rate is not None,
+        is_scaled=update.scale is not None,
+        is_float16=tf.float16 in dtypes,
+        constraints={name: _code(found) for name, found in constraints if found is not None},
+        replica=replica_id(),
+        replicas=strategy.num_replicas_in_sync,
+        local_replicas=len(strategy.extended.worker_devices) if tf.distribute.has_strategy() else 1,
+        options=options.current(),
+    )
+    if optimizer is None:
+        return description
+    schedule = optimizers.schedule(optimizer)
+    return description._replace(
+        optimizer=type(optimizers.innermost(optimizer)).__name__,
+        settings=optimizers.settings(optimizer),
+        schedule=_code(schedule) if callable(schedule) else None,
+    )
+
+
+def _rows(gradient: Gradient, weight: Variable) -> Tensor | None:
+    if not isinstance(gradient, tf.IndexedSlices):
+        return None
+    is_large = (tf.TensorShape(weight.shape).num_elements() or 0) > LARGE_TABLE
+    return gradient.indices if is_large else None
+
+
+def _code(function: Any) -> Code:
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
+    if code is None or not frames.is_users(code.co_filename):
+        return Code(name)
+    return Code(name, causes.source_line(frames.Line(code.co_filename, code.co_firstlineno)))

@@ -1,0 +1,66 @@
+"""The package as a reader, an editor and a type checker meet it."""
+
+import ast
+import doctest
+import inspect
+
+import pytest
+import tensorflow as tf
+from pages import ROOT
+from support import IS_V1, python, script
+
+import safesummary
+import safesummary.v1
+
+
+def public_functions():
+    modules = [safesummary, safesummary.v1, *([] if IS_V1 else [safesummary.experimental])]
+    found = (getattr(module, name) for module in modules for name in dir(module))
+    return [f for f in found if inspect.isfunction(f) and f.__module__.startswith("safesummary")]
+
+
+def test_help_lists_every_argument():
+    assert len(public_functions()) > 10
+    for function in public_functions():
+        for name in inspect.signature(function).parameters:
+            assert f"{name}: " in function.__doc__, (function, name)
+
+
+@pytest.mark.tf2
+def test_the_examples_in_docstrings_run(tmp_path):
+    runner, names = doctest.DocTestRunner(), {"safesummary": safesummary, "logdir": str(tmp_path)}
+    for function in public_functions():
+        safesummary.reset()
+        runner.run(doctest.DocTestParser().get_doctest(function.__doc__, dict(names), "", "", 0))
+    assert runner.tries >= 6 and not runner.failures
+
+
+@pytest.mark.tf2
+def test_editors_are_shown_the_names_that_are_there():
+    tree = ast.parse((ROOT / "safesummary" / "__init__.py").read_text("utf-8"))
+    aliases = [a for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) for a in n.names]
+    shown = {alias.asname for alias in aliases if not alias.asname.startswith("_")}
+    assert {*dir(safesummary), "v1"} == shown
+
+
+@pytest.mark.tf2
+def test_the_result_types_and_experimental_can_be_imported():
+    from safesummary import Stats, Status
+    from safesummary.experimental import set_step, summary_scope
+
+    assert isinstance(safesummary.status(), Status) and isinstance(safesummary.stats(1), Stats)
+    assert set_step.__module__.startswith("safesummary")
+    assert summary_scope is tf.summary.experimental.summary_scope
+
+
+def test_a_type_checker_catches_a_wrong_option(tmp_path):
+    pytest.importorskip("mypy")
+    source = """
+        import safesummary
+        safesummary.install(stop_after=3, fraction="nonfinite", watch=True)
+        safesummary.install(stop_afer=3)
+        safesummary.configure(stop_after="x")
+    """
+    flags = ["--cache-dir", tmp_path, "--follow-imports=silent", "--no-site-packages"]
+    output = python("-m", "mypy", *flags, script(tmp_path, source), cwd=ROOT).stdout
+    assert [line.split(":")[1] for line in output.splitlines() if "error:" in line] == ["4", "5"]

@@ -1,0 +1,51 @@
+"""Each planted cause, in each way of training: watch names the place, or stays silent."""
+
+import inspect
+import re
+
+import causes
+import pytest
+from causes import CAUSES, MARKS, MODES, squared_error
+from support import IS_V1, quick_if
+
+import safesummary
+
+
+@quick_if(lambda mode, name: mode in ("function", "session") or name in ("label", "sqrt"))
+@pytest.mark.parametrize("name", CAUSES)
+@pytest.mark.parametrize(
+    "mode", [pytest.param(mode, marks=MARKS.get(mode, pytest.mark.tf2)) for mode in MODES]
+)
+def test_it_names_the_planted_cause_or_stays_silent(mode, name, said):
+    cause = CAUSES[name]
+    safesummary.install(watch=True)
+    MODES[mode](cause)
+    status = safesummary.status()
+    if not cause.expected:
+        assert (status.findings, status.nonfinite, said()) == ((), {}, [])
+        return
+
+    (finding,) = status.findings
+    origin, culprit, words = cause.expected
+    if origin == "batch" and mode == "estimator":
+        culprit = f"component {'xy'.index(culprit)} of IteratorGetNext"
+    assert (finding.origin, finding.culprit) == (origin, culprit), finding.text
+    assert words in finding.text and finding.text.count("\n") < 12
+    assert not [line for line in said() if "'watch'" in line]
+    assert finding.update == (3 if name != "rate" else finding.update)
+    is_fit = "fit" in mode or mode == "mirrored"
+    assert finding[1:3] == ((1, finding.update) if is_fit else (None, None))
+    if origin != "batch":
+        lines, first = inspect.getsourcelines(squared_error if name == "rate" else cause.op)
+        assert (finding.file, finding.line) == (causes.__file__, first + 1)
+        assert f"causes.py:{first + 1}  {lines[1].strip()}\n" in finding.text
+        assert name == "rate" or re.search("in (layer|scope) 'planted'", finding.text)
+        assert ("too high" in finding.text) == (name == "rate")
+
+
+@quick_if(lambda mode: mode in ("function", "eager", "session"))
+@pytest.mark.parametrize("mode", ["session"] if IS_V1 else list(MODES)[:-1])
+def test_the_weights_are_those_of_stock_to_the_bit(mode):
+    stock = MODES[mode](CAUSES["scaling"])
+    safesummary.install(watch=True)
+    assert MODES[mode](CAUSES["scaling"])[0].tobytes() == stock[0].tobytes()

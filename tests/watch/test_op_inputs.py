@@ -1,0 +1,84 @@
+"""What a finding says of the inputs of the op, and the reason that it gives."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import v1
+from watching import ONES, fit_layers, holds, keras, root, stepper, table, tf2, watched, xla
+
+pytestmark = watched
+
+
+@tf2
+@pytest.mark.parametrize(
+    ("loss_of", "reason"),
+    [
+        (lambda h: tf.reduce_mean(h[h > 5]), "was empty, and the mean of no values is NaN"),
+        (lambda h: tf.acos(h * 1.5), "the acos of a number outside -1 to 1, such as 1.5, is NaN"),
+        (tf.acos, "the gradient of acos at -1 and 1 is infinite"),
+        (lambda h: (-h) ** 0.5, "a negative number to a fractional power is NaN"),
+        (lambda h: (h - 1) ** 0.5, "the gradient of a power below 1, at a base of 0, is infinite"),
+        (lambda h: tf.math.log1p(-h), "log1p(-1) is infinite"),
+        (lambda h: tf.nn.softmax(h - np.inf), "a whole row of its input was -Inf"),
+    ],
+)
+def test_the_reason_is_given(loss_of, reason):
+    stepper(loss_of)(ONES)
+    holds(reason)
+
+
+@tf2
+def test_a_label_out_of_range_is_named_where_the_op_gives_nan():
+    def loss_of(h):
+        return tf.nn.sparse_softmax_cross_entropy_with_logits([0, 2, 1], h)
+
+    stepper(loss_of, xla)(ONES)
+    holds("the label 2 at index 1 is out of range: there are 2 classes, from 0 to 1")
+
+
+@tf2
+def test_a_nan_is_followed_through_the_loops_of_the_dense_ctc_loss():
+    def loss_of(h):
+        return tf.nn.ctc_loss([[1]], tf.math.log(h)[None], [1], [3], logits_time_major=False)
+
+    stepper(loss_of)(ONES * np.float32([1, -1]))
+    holds("Born in Log:", "the log of a negative number is NaN")
+
+
+@tf2
+def test_the_row_whose_ctc_label_does_not_fit_is_named():
+    def loss_of(h):
+        logits = tf.stack([h, h])
+        labels = tf.sparse.from_dense([[1, 0, 0], [1, 1, 1]])
+        labels = tf.SparseTensor(labels.indices, labels.values - 1, labels.dense_shape)
+        return v1.nn.ctc_loss(labels, logits, [3, 3], time_major=False)
+
+    stepper(loss_of)(ONES)
+    holds("row 1 of the batch does not fit: its 3 symbols need 5 time steps, and there are 3")
+
+
+@tf2
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_variable_that_is_finite_and_yet_to_blame_is_named(eager):
+    norm = keras.layers.BatchNormalization(moving_variance_initializer=lambda *a, **k: -tf.ones(*a))
+    norm.trainable = False
+    fit_layers([norm, keras.layers.Dense(1)], table(), eager=eager)
+    holds("Its input comes from '", "moving_variance', and not from the batch.")
+
+
+@tf2
+def test_a_batch_of_one_row_is_pointed_out():
+    stepper(lambda h: h / tf.math.reduce_variance(h, 0))(ONES[:1])
+    holds("The batch has only 1 row.")
+
+
+@tf2
+def test_a_constant_that_float16_cannot_hold_is_explained():
+    stepper(lambda h: tf.cast(h - 1, tf.float16) * -1e9)(ONES)
+    holds("It is a float16, in which any number beyond 65504, such as 1e9, becomes Inf.")
+
+
+@tf2
+def test_a_nan_that_only_xla_gives_is_named():
+    stepper(lambda h: tf.square(root(h)), xla)(0 * ONES)
+    holds("Born in the backward pass of Sqrt:", "the gradient of sqrt at 0 is infinite")

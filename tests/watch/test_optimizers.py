@@ -1,0 +1,60 @@
+"""Causes that lie in the optimizer."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from watching import (
+    ONES,
+    adam_without_epsilon,
+    every_way,
+    finding,
+    fit_layers,
+    holds,
+    keras,
+    stepper,
+    table,
+    text,
+    tf2,
+    watched,
+)
+
+pytestmark = watched
+
+
+@tf2
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_schedule_that_gives_nan_is_named(eager):
+    class Warm(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.01 * tf.sqrt(1.5 - tf.cast(step, tf.float32))
+
+    fit_layers(
+        [keras.layers.Dense(1)], table(), optimizer=keras.optimizers.SGD(Warm()), eager=eager
+    )
+    holds("update 3 (", "The learning rate is nan. It comes from Warm:")
+    assert finding().origin == "optimizer" and (eager or "Born in Sqrt:" in text())
+
+
+@tf2
+@every_way
+def test_an_update_that_spoils_finite_gradients_is_laid_to_the_optimizer(wrap):
+    stepper(tf.square, wrap, adam_without_epsilon())(ONES * np.float32([1, 0]))
+    holds("the optimizer's update left NaN or Inf in 'w'.", "With an epsilon of 0, it divides 0")
+    assert finding()[3:5] == ("optimizer", "w")
+
+
+@tf2
+def test_adams_epsilon_in_float16_is_named():
+    layer = keras.layers.Dense(1, dtype="float16")
+    fit_layers([layer], table() * [1, 1, 0], optimizer=keras.optimizers.Adam(epsilon=1e-8))
+    holds("Adam then divides by its epsilon alone: 1e-08, which is 0 in float16.")
+
+
+@tf2
+def test_a_constraint_is_pointed_out():
+    class Rooted(keras.constraints.Constraint):
+        def __call__(self, w):
+            return tf.sqrt(-tf.abs(w))
+
+    fit_layers([keras.layers.Dense(1, kernel_constraint=Rooted())], table())
+    holds("The update ends with the constraint of '", "Rooted:", "def __call__(self, w):")

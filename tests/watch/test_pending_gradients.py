@@ -1,0 +1,89 @@
+"""Gradients that reach their optimizer in a later call, or never."""
+
+import pytest
+import tensorflow as tf
+from watching import ONES, every_way, finding, holds, keras, root, tf2, two_ways, watched
+
+import safesummary
+from safesummary._watch.step import by_hand
+
+pytestmark = watched
+
+
+@tf2
+@pytest.mark.parametrize("way", ["eager", "two functions", "eager update", "branch"])
+def test_gradients_that_are_accumulated_by_hand_lead_back_to_their_op(way):
+    weight, optimizer = tf.Variable([1.0, 2.0]), keras.optimizers.SGD()
+    total = tf.Variable([0.0, 0.0], trainable=False, name="total")
+
+    def update():
+        optimizer.apply_gradients([(total.read_value(), weight)])
+
+    def accumulate(y, last):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(weight / y)
+        total.assign_add(tape.gradient(loss, weight))
+        if way == "branch":
+            tf.cond(last, update, lambda: None)
+
+    step = accumulate if way == "eager" else tf.function(accumulate)
+    for index, y in enumerate([3.0, 3.0, 0.0]):
+        step(tf.constant([y, 3.0]), tf.constant(index == 2))
+    if way != "branch":
+        (tf.function(update) if way == "two functions" else update)()
+    for _ in range(2):  # the weights are now NaN, which is no new finding
+        safesummary.status(), step(tf.ones([2]), tf.constant(False))
+    holds("in call 3 since the previous update", "Born in RealDiv", "it divided by 0")
+
+
+@tf2
+@every_way
+def test_an_update_without_an_optimizer_is_explained_once_it_spoils_the_weights(wrap):
+    weight = tf.Variable([1.0, 1.0])
+
+    @wrap
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(root(weight * x))
+        weight.assign_sub(0.1 * tape.gradient(loss, weight))
+
+    for value in (1, 0, 1, 1):
+        step(tf.constant(value * ONES))
+    holds("Born in the backward pass of Sqrt:", "No optimizer applied these gradients, but")
+    assert finding().update == 2
+
+
+@tf2
+@two_ways
+def test_bad_gradients_that_the_program_throws_away_raise_no_alarm(wrap, said):
+    weight = tf.Variable(0.0)
+
+    @wrap
+    def slope():
+        with tf.GradientTape() as tape:
+            loss = root(weight)
+        return tape.gradient(loss, weight)
+
+    slope(), slope()
+    assert not said()
+
+
+@tf2
+def test_a_program_with_no_optimizer_is_told_what_watch_cannot_do(said, monkeypatch):
+    monkeypatch.setattr(by_hand, "seen", type(by_hand.seen)())
+    safesummary.configure(bad_update="skip")
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.square(weight)
+        weight.assign_sub(tape.gradient(loss, weight))
+
+    step()
+    by_hand.say_if_nothing_was_watched()
+    assert said() == [
+        "safesummary: this step changes its weights without an optimizer, so it cannot be skipped.",
+        "safesummary: watch saw gradients, but no optimizer applied them. It cannot log, stop or "
+        "skip updates that are made by hand.",
+    ]

@@ -1,0 +1,90 @@
+"""Watch in a Session."""
+
+import pytest
+import tensorflow as tf
+from support import IS_V1, v1
+from watching import ONES, root, text, watched
+
+import safesummary
+
+pytestmark = watched
+
+
+@pytest.fixture
+def session():
+    with tf.Graph().as_default(), v1.Session() as running:
+        yield running
+
+
+def minimize(session, loss_of):
+    x = v1.placeholder(tf.float32, [None, 2], "x")
+    weight = v1.get_variable("w", initializer=[1.0, 1.0], use_resource=False)
+    hidden = 2 * x
+    train = v1.train.GradientDescentOptimizer(0.0).minimize(tf.reduce_sum(loss_of(hidden * weight)))
+    session.run(v1.global_variables_initializer())
+    return x, hidden, train
+
+
+def test_a_session_logs_to_its_file_writer_and_stops(session, log):
+    safesummary.configure(stop_after=2, watch_histograms=1)
+    writer = v1.summary.FileWriter(log.path)
+    x, _, train = minimize(session, root)
+    assert session.run({"train": train}, {x: 2 * ONES}) == {"train": None}
+    session.run(train, {"x:0": -ONES})
+    with pytest.raises(safesummary.Diverged):
+        session.run(train, {x: ONES})
+    writer.close()
+    assert log["watch/gradient_norm"][1] == pytest.approx(18**0.5)
+    assert log.steps("watch/finding") == [2] and log.steps("watch/gradients/w") == [1]
+
+
+def test_a_session_graph_keeps_its_seeds_and_variables_and_holds_no_python():
+    def build():
+        with tf.Graph().as_default() as graph, v1.Session() as running:
+            v1.set_random_seed(1)
+            minimize(running, tf.square)
+            assert not [op for op in graph.get_operations() if "PyFunc" in op.type]
+            return running.run(tf.random.uniform([])), [v.name for v in v1.global_variables()]
+
+    watched = build()
+    safesummary.uninstall()
+    assert watched == build()
+
+
+def test_a_feed_inside_the_model_does_not_make_the_session_ask_for_more(session, said):
+    _, hidden, train = minimize(session, tf.square)
+    session.run(train, {hidden: ONES})
+    (line,) = said()
+    assert line.endswith("this run feeds a tensor inside the model; left this update unwatched.")
+
+
+def test_a_fed_constant_is_replayed_as_it_was_fed(session):
+    shift = tf.constant(0.0)
+    x, _, train = minimize(session, lambda h: root(h + shift))
+    session.run(train, {x: ONES, shift: -3})
+    assert "was -1, and the sqrt of a negative number is NaN." in text()
+
+
+def test_an_update_inside_a_sessions_cond_is_said_to_be_unwatched(session, said):
+    weight = v1.get_variable("w", initializer=1.0, use_resource=True)
+    optimizer = v1.train.GradientDescentOptimizer(1.0)
+    tf.cond(tf.constant(True), lambda: optimizer.minimize(weight * 1), tf.no_op)
+    assert said()[0].endswith(
+        "a Session cannot fetch from a function, cond or loop; left this update unwatched."
+    )
+
+
+@pytest.mark.skipif(not IS_V1, reason="TensorFlow 2 builds these from functions")
+def test_v1_conds_and_loops_still_train_and_are_seen_past(session):
+    def loss_of(h):
+        h = tf.cond(
+            tf.reduce_sum(h) > 0,
+            lambda: tf.cond(h[0, 0] > 9, lambda: -h, lambda: 2 * h),
+            lambda: h * h,
+        )
+        return root(tf.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, h * h), (0, h))[1])
+
+    x, _, train = minimize(session, loss_of)
+    for sign in (1, -1, 0):
+        session.run(train, {x: sign * ONES})
+    assert text().startswith("update 3 is") and "the backward pass of Sqrt" in text()
