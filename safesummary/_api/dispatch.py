@@ -8,7 +8,7 @@ from typing import Any, Callable
 from .. import _tf
 from .._core import options, tags
 from .._core.guard import guard
-from .._live import destination, eager, flushing, traced
+from .._live import destination, eager, flushing, queued, traced
 from .._live.pending import Pending
 from .._measure import coerce, packing
 from .._portable.call import Call
@@ -79,7 +79,9 @@ class _Request:
 
     def log_eagerly(self) -> bool:
         self._compute()
-        sink, written = None, False
+        queued.finish()  # so that the error of a queued op is not taken for this summary's
+        sink = None
+        written = False
         with self._guard, _tf.without_op_callbacks():
             step, summary = coerce.step(self._call, self._step), self._make(self._context)
             sink = destination.default_sink()

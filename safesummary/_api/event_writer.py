@@ -59,7 +59,8 @@ class EventWriter:
             serialized = event.SerializeToString()
             put = functools.partial(self.file.put, serialized)
             writer_thread.hand_over(put, [self.file], len(serialized))
-            lag.after_eager_call(self.file)
+            if self.file.is_local:  # stock uploads a remote file only every `flush_secs`
+                lag.after_eager_call(self.file)
 
     def flush(self) -> None:
         flushing.flush(self.file)

@@ -89,7 +89,7 @@ def _judge(sink: Sink, summary: Proto, step: int | None, listener: Listener | No
     if not sink.closed:
         wait = settings.waits_for_records or listener is not None
         writer_thread.hand_over(job, [sink], summary.ByteSize(), wait)
-    return listener.events if listener else []
+    return listener.companions if listener else []
 
 
 def _is_tracked(writer: Any, own: EventWriter) -> bool:
@@ -113,10 +113,10 @@ def _add_tracked(
 def _repeat_companions(writer: Any, own: EventWriter, events: list[bytes]) -> None:
     own.muted.add(threading.get_ident())
     try:
-        for event, number in trackers.companions(events):
-            value = v1.Summary.Value(tag=event.summary.value[0].tag, simple_value=number)
+        for tag, number, step in trackers.nonfinite_scalars(events):
+            value = v1.Summary.Value(tag=tag, simple_value=number)
             with trackers.warn_on_error(), wrappers.as_stock():
-                _Stock.add_summary(writer, v1.Summary(value=[value]), event.step)
+                _Stock.add_summary(writer, v1.Summary(value=[value]), step)
     finally:
         own.muted.discard(threading.get_ident())
 

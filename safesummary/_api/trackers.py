@@ -1,35 +1,40 @@
 """Lets experiment trackers hear TF2 summaries, although ours do not take stock's way to the disk.
 
 A tracker wraps a function somewhere on that way. If anything there is wrapped, each call is first
-logged by us, and then *repeated* through stock's own functions, with the masked values and with a
-writer that keeps nothing. So each wrapper is called by the code that always calls it.
+logged by us, and then *repeated* through stock's own functions, with the masked values. So each
+wrapper is called by the code that always calls it. The repeat ends in the sink's relay, which drops
+what we have already written, and passes on whatever else a wrapper has logged.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import threading
-import weakref
-from typing import Any, Callable, Iterator, TypeVar, cast
+from typing import Any, Callable, Sequence, TypeVar, cast
 
 from .. import _tf
 from .._core import tags
 from .._core.guard import Fault, guard, is_switched_off
-from .._live import destination, traced, writer_thread
-from .._live.relay import Relay
-from .._live.sink import Listener, Sink
+from .._live import destination, traced, worker
+from .._live.relay import RelayingSink
+from .._live.sink import Listener
+from .._live.writer import handle_of
 from .._measure import coerce
 from .._measure.checks import Checks
-from .._tf import calls, op_order, summaries, tf, v1, wrappers
-from .._tf.types import Proto, Tensor, TensorLike
+from .._tf import op_order, summaries, tf, v1, wrappers
+from .._tf.types import Tensor, TensorLike
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_STOCKS_EFFECTS = ("Assert", "ReadVariableOp")
+"""The stateful ops that stock's summaries have, besides the one that writes."""
 
 
 class _ThisThread(threading.local):
     listener: Listener | None = None
-    """Wants the events of the eager call that is being logged."""
+    """It wants the events of the eager call that is being logged."""
 
 
 this_thread = _ThisThread()
@@ -48,17 +53,18 @@ def heard_by_trackers(safe: F) -> F:
     """
     name = safe.__name__
     signature = inspect.signature(safe)
-    on_the_way = {name, "scalar", "write", *wrappers.WRITE_OPS}
+    own_way = {name, "write", *wrappers.WRITE_OPS}
 
     def in_place_of(stock: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
-        if on_the_way.isdisjoint(wrappers.wrapped()) or is_switched_off():
+        wrapped = wrappers.wrapped()
+        if not wrapped or is_switched_off():
             return safe(*args, **kwargs)
-        call = _Call(name, stock or wrappers.public(name), signature, args, kwargs)
-        if tf.executing_eagerly() and name != "graph":
+        is_heard = not own_way.isdisjoint(wrapped)
+        call = _Call(name, signature.bind(*args, **kwargs), len(args), is_patched=bool(stock))
+        call.stock = (stock or wrappers.public(name)) if is_heard else None
+        if tf.executing_eagerly() and (is_heard or "scalar" in wrapped):
             return _log_eagerly(safe, call)
-        result = safe(*args, **kwargs)
-        _repeat_without_values(call)
-        return result
+        return _trace(safe, call) if is_heard else safe(*args, **kwargs)
 
     @functools.wraps(safe)
     def face(*args: Any, **kwargs: Any) -> Any:
@@ -68,127 +74,145 @@ def heard_by_trackers(safe: F) -> F:
     return cast(F, face)
 
 
-def announce(sink: Sink, logdir: TensorLike, **settings: TensorLike) -> None:
+def announce(sink: RelayingSink, logdir: TensorLike, **settings: TensorLike) -> None:
     """Tells of a new writer. Stock's op makes no file here, because its handle already has one."""
     if wrappers.CREATE_OP in wrappers.wrapped():
         with warn_on_error(), tf.device("cpu:0"):
             tensors = {name: tf.convert_to_tensor(value) for name, value in settings.items()}
             summaries.gen_summary_ops.create_summary_file_writer(
-                _bin_for(sink).handle, logdir=tf.convert_to_tensor(logdir), **tensors
+                sink.relay.handle(), logdir=tf.convert_to_tensor(logdir), **tensors
             )
 
 
-def companions(events: list[bytes]) -> Iterator[tuple[Proto, float]]:
-    """The events of the `nonfinite/` scalars among `events`, each with its number."""
+def nonfinite_scalars(events: Sequence[bytes]) -> list[tuple[str, float, int]]:
+    """The tag, the number and the step of each `nonfinite/` scalar among our own `events`."""
+    found = []
     for event in map(v1.Event.FromString, events):
-        if _is_companion(event):
-            yield event, float(tf.make_ndarray(event.summary.value[0].tensor))
+        (value,) = event.summary.value
+        if value.tag.startswith(tags.PREFIX):
+            found.append((value.tag, float(tf.make_ndarray(value.tensor)), event.step))
+    return found
 
 
 class _Call:
-    """A call as the program made it, and the function through which it is repeated."""
+    """A call as the program made it.
+
+    Attributes:
+        stock: the function through which it is repeated, or None if nothing there is wrapped.
+        is_patched: whether it came through a patch, and so perhaps from inside a wrapper.
+    """
 
     def __init__(
-        self,
-        name: str,
-        stock: Callable[..., Any] | None,
-        signature: inspect.Signature,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        self, name: str, bound: inspect.BoundArguments, positional: int, is_patched: bool
     ) -> None:
         self.name = name
-        self.args = args
-        self.kwargs = kwargs
-        self.arguments = signature.bind(*args, **kwargs).arguments
-        self._stock = stock
-        self._positions = list(signature.parameters)[: len(args)]
+        self.arguments = dict(bound.arguments)
+        self.is_patched = is_patched
+        self.stock: Callable[..., Any] | None = None
+        self._by_position = list(self.arguments)[:positional]
 
-    def repeat(self, **changes: object) -> None:
+    def make(self, function: Callable[..., Tensor], **changes: object) -> Tensor:
         """A wrapper may depend on which arguments come by keyword, so that stays as it was."""
         arguments = {**self.arguments, **changes}
-        args = [arguments.pop(name) for name in self._positions]
-        if self._stock is not None:  # without TensorBoard, tf.summary may lack the function
-            self._stock(*args, **arguments)
+        args = [arguments.pop(name) for name in self._by_position]
+        return function(*args, **arguments)
+
+    def repeat(self, writer: object, **changes: object) -> None:
+        if self.stock is not None:
+            with warn_on_error():
+                _through_stock(writer, functools.partial(self.make, self.stock, **changes))
+
+    def evaluate_callable(self, recorded: TensorLike) -> None:
+        """`write` may be given a callable of the program's, which must run only once."""
+        compute = self.arguments.get("tensor")
+        if callable(compute):
+            (value,) = _tf.only_if(recorded, lambda: [tf.convert_to_tensor(compute())])
+            self.arguments["tensor"] = value
 
 
-class _Bin:
-    """A stock writer whose events are thrown away. A tracker knows a writer by its `handle`."""
-
-    def __init__(self) -> None:
-        self._relay = Relay()
-        self.handle = self._relay.writer.handle
-        weakref.finalize(self, self._relay.dispose).atexit = False
-
-    def lease(self) -> Tensor:
-        """Empties the bin, and gives a copy of its handle. The handle works while a copy lives."""
-        if not tf.executing_eagerly():
-            return calls.call_time_input(self, self.lease, tf.TensorSpec([], tf.resource))
-        self._relay.take()
-        return self._relay.handle_copy()
+def _through_stock(writer: object, action: Callable[[], object]) -> None:
+    with wrappers.as_stock(), _tf.without_op_callbacks(), summaries.with_writer(writer):
+        action()
 
 
-_bins: weakref.WeakKeyDictionary[Sink, _Bin] = weakref.WeakKeyDictionary()
-
-
-def _bin_for(sink: Sink) -> _Bin:
-    if sink not in _bins:
-        with tf.init_scope():
-            _bins.setdefault(sink, _Bin())
-    return _bins[sink]
+def _writer_for(sink: RelayingSink) -> summaries.BareWriter:
+    return summaries.BareWriter(functools.partial(handle_of, sink))
 
 
 def _log_eagerly(safe: Callable[..., Tensor], call: _Call) -> Tensor:
-    sink = destination.default_sink()
+    sink = cast("RelayingSink | None", destination.default_sink())
     is_recorded = sink is not None and summaries.recording()
     with tf.summary.record_if(is_recorded):  # the program's condition must be called only once
-        if sink is None or not is_recorded or _tf.replica_id():
-            result = safe(*call.args, **call.kwargs)
-            _repeat_without_values(call)
+        if sink is None or not is_recorded or _tf.replica_id() or call.name == "graph":
+            result = call.make(safe)
+            call.repeat(writer=None)
             return result
-        # A tracker knows a stock writer by its real handle, so there the repeat does the writing.
-        listener = this_thread.listener = Listener(takes=sink.is_stock)
+        call.evaluate_callable(True)
+        listener = Listener()
+        this_thread.listener = listener
         try:
-            return safe(*call.args, **call.kwargs)
+            return call.make(safe)
         finally:
             this_thread.listener = None
-            _repeat_events(call, sink, listener)
+            with warn_on_error():
+                _repeat_records(call, sink, listener)
 
 
-def _repeat_events(call: _Call, sink: Sink, listener: Listener) -> None:
-    writer = summaries.default_writer()
-    leases = []
-    if not listener.takes:
-        leases.append(_bin_for(sink).lease())
-        writer = summaries.BareWriter(lambda: _bin_for(sink).handle)
-    events = list(map(v1.Event.FromString, listener.events))
-    is_masked = sum(map(_is_companion, events)) > 1
-    for serialized, event in zip(listener.events, events):
-        was_repeated = False
-        with warn_on_error(), wrappers.as_stock(), _tf.without_op_callbacks(), summaries.with_writer(
-            writer
-        ):
-            was_repeated = _repeat_event(call, event, is_masked)
-        if listener.takes and not was_repeated:
-            writer_thread.hand_over(functools.partial(sink.put, serialized), [sink])
+def _repeat_records(call: _Call, sink: RelayingSink, listener: Listener) -> None:
+    scalars = nonfinite_scalars(listener.companions)
+    for event in map(v1.Event.FromString, listener.own):
+        with sink.ignoring([value.tag for value in event.summary.value]):
+            call.repeat(_writer_for(sink), **_changes(call, is_masked=len(scalars) > 1))
+    scalar = wrappers.public("scalar")  # without TensorBoard there may be none
+    if scalars and scalar:
+        repeat = functools.partial(_repeat_scalars, scalar, sink, scalars)
+        if call.is_patched and wrappers.wrapped() & {"scalar", "write"}:
+            _from_outside.run(repeat)
+        else:
+            repeat()
 
 
-def _repeat_event(call: _Call, event: Proto, is_masked: bool) -> bool:
-    """Returns whether it went through stock. The run's roll-up and its onset do not."""
-    values = event.summary.value
-    if values and values[0].tag in (tags.OVERVIEW, tags.ONSET):
-        return False
-    if not _is_companion(event):
-        call.repeat(**_changes(call, event, is_masked))
-        return True
-    scalar = wrappers.public("scalar")
-    if scalar is not None:
-        with summaries.without_name_scope():
-            scalar(values[0].tag, float(tf.make_ndarray(values[0].tensor)), step=event.step)
-    return scalar is not None
+def _repeat_scalars(
+    scalar: Callable[..., object], sink: RelayingSink, scalars: Sequence[tuple[str, float, int]]
+) -> None:
+    with sink.ignoring([tag for tag, _, _ in scalars]), summaries.without_name_scope():
+        for tag, number, step in scalars:
+            with warn_on_error():
+                _through_stock(_writer_for(sink), functools.partial(scalar, tag, number, step=step))
+
+
+class _FromOutside:
+    """Calls a wrapper that may be running further up the caller's stack, from a thread of its own.
+
+    Stock never enters a wrapper twice, so that may hold a lock. The caller waits for its turn only
+    until such a wait has once been in vain.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: collections.deque[Callable[[], None]] = collections.deque(maxlen=10_000)
+        self._thread = worker.Worker(self._work)
+        self._is_worth_waiting = True
+
+    def run(self, job: Callable[[], None]) -> None:
+        if worker.exiting:  # there are no threads any more
+            return
+        self._jobs.append(job)
+        if self._is_worth_waiting:
+            self._is_worth_waiting = self._thread.wait(timeout=1.0)
+        else:
+            self._thread.wake()
+
+    def _work(self) -> None:
+        while self._jobs:
+            with warn_on_error():
+                self._jobs.popleft()()
+
+
+_from_outside = _FromOutside()
 
 
 class _Mending(Checks):
-    """Notes whether an argument had to be mended. The call itself has already said so."""
+    """Notes whether an argument has to be mended. The call itself has already said so."""
 
     is_needed = False
 
@@ -196,60 +220,61 @@ class _Mending(Checks):
         self.is_needed = True
 
 
-def _changes(call: _Call, event: Proto, is_masked: bool) -> dict[str, object]:
-    """What we logged in the place of those arguments that stock would refuse or spoil."""
-    changes: dict[str, object] = {}
-    step = _Mending("")
-    coerce.step(step, call.arguments.get("step"))
-    if step.is_needed:
-        changes["step"] = event.step
-    if callable(call.arguments.get("tensor")):
-        changes["tensor"] = tf.constant(tf.make_ndarray(event.summary.value[0].tensor))
-    data = _Mending("")
+def _changes(call: _Call, is_masked: bool = False) -> dict[str, object]:
+    """What we have logged in the place of those arguments that stock would refuse or spoil."""
+    changes = {}
+    mending = _Mending("")
+    step = coerce.step(mending, call.arguments.get("step"))
+    if mending.is_needed:
+        changes["step"] = step
+    mending = _Mending("")
     if call.name == "scalar":
-        values = coerce.scalar(data, coerce.scalar_shaped(data, call.arguments["data"]))
+        data = coerce.scalar(mending, coerce.scalar_shaped(mending, call.arguments["data"]))
     elif call.name == "histogram":
-        values = coerce.numeric(data, call.arguments["data"])
+        data = coerce.numeric(mending, call.arguments["data"])
         if is_masked:
-            values = tf.boolean_mask(values[None], tf.math.is_finite(values[None]))
-            data.is_needed = True
-    return {**changes, "data": values} if data.is_needed else changes
+            with _tf.without_op_callbacks():
+                changes["data"] = tf.boolean_mask(data[None], tf.math.is_finite(data[None]))
+    if mending.is_needed:
+        changes.setdefault("data", data)
+    return changes
 
 
-def _repeat_without_values(call: _Call) -> None:
-    """For a call that is traced or not recorded, of which stock's wrappers learn no values."""
-    with warn_on_error(), wrappers.as_stock(), _tf.without_op_callbacks():
-        if _reaches_a_wrapped_op():
-            _trace_aside(call)
-        else:
-            with summaries.with_writer(None):
-                call.repeat()
-
-
-def _reaches_a_wrapped_op() -> bool:
-    """False for a writer inside the graph too, for which we have ourselves called that op."""
+def _trace(safe: Callable[..., Tensor], call: _Call) -> Tensor:
+    """Stock calls its wrappers while it traces, with tensors that have no values yet."""
     writer = summaries.default_writer()
-    if tf.executing_eagerly() or writer is None or summaries.is_exportable(writer):
-        return False
-    return not wrappers.WRITE_OPS.isdisjoint(wrappers.wrapped()) and traced.works()
+    is_live = writer is not None and not summaries.is_exportable(writer) and traced.works()
+    # For a writer inside the graph, we ourselves call stock's op, and so its wrappers.
+    recorded = summaries.recording() if is_live else False
+    if recorded is False or _tf.replica_id():
+        result = call.make(safe)
+        call.repeat(writer=None)
+        return result
+    with tf.summary.record_if(recorded):  # the program's condition must be called only once
+        call.evaluate_callable(recorded)
+        result = call.make(safe)
+        with warn_on_error():
+            _trace_aside(call, cast(RelayingSink, destination.default_sink()))
+    return result
 
 
-def _trace_aside(call: _Call) -> None:
+def _trace_aside(call: _Call, sink: RelayingSink) -> None:
     """Stock's ops go into a function of their own, which runs only if a wrapper added to them."""
-    sink = destination.default_sink()
-    assert sink is not None
     scope = tf.get_current_name_scope()
 
     def repeat() -> None:
-        writer = summaries.BareWriter(_bin_for(sink).lease)
-        with summaries.with_writer(writer), tf.name_scope(scope and scope + "/"):
-            call.repeat()
+        try:
+            changes = _changes(call)
+        except Fault:  # the summary was skipped, and has said why
+            return
+        with tf.name_scope(scope and scope + "/"):
+            call.repeat(_writer_for(sink), **changes)
 
     function = tf.function(repeat, autograph=False).get_concrete_function()
-    if not _tf.in_xla() and op_order.holds(function.graph, ("PyFunc", "EagerPyFunc", "PrintV2")):
+    effects = [x for x in op_order.stateful_types(function.graph) if x not in _STOCKS_EFFECTS]
+    tag = call.arguments.get("tag")
+    if call.name in wrappers.KINDS:
+        tag = summaries.full_tag(str(call.arguments["name"]))
+    if len(effects) > 1 and isinstance(tag, str) and not _tf.in_xla():
+        sink.relay.ignored[tag] += 1
         function()
-
-
-def _is_companion(event: Proto) -> bool:
-    values = event.summary.value
-    return len(values) == 1 and values[0].tag.startswith(tags.PREFIX)

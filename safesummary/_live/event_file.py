@@ -22,17 +22,17 @@ class EventFile(Sink):
     """Only whole flushes reach the file, so a fault costs nothing that the backlog can hold."""
 
     def __init__(self, logdir: str, suffix: str, max_queue: int, seconds: float) -> None:
-        self._local = paths.is_local(logdir)
+        self.is_local = paths.is_local(logdir)
         self._suffix, self._user_line = suffix, _tf.user_line()
         self._strict = options.current().strict
         self._written = self._files = 0
         self._file: Any = None
-        self._path, self._directory = "", os.path.abspath(logdir) if self._local else logdir
+        self._path, self._directory = "", os.path.abspath(logdir) if self.is_local else logdir
         self._intact: os.stat_result | None = None
         self._wants_file = self._resting = False
         self._last_write = 0.0
         # Flushing a remote file uploads it, so there only the program's own setting counts.
-        period = min(seconds, max(max_queue, 1) * 0.1) if self._local else seconds
+        period = min(seconds, max(max_queue, 1) * 0.1) if self.is_local else seconds
         super().__init__(self._directory, max_queue, period)
         with contextlib.suppress(*_DISK_ERRORS):  # a fault here is the first flush's to report
             self.resumed = any("tfevents" in name for name in tf.io.gfile.listdir(self.run))
@@ -69,7 +69,7 @@ class EventFile(Sink):
             for event in events_of(records):
                 write(event)
             self._file.flush()
-            self._intact = os.stat(self._path) if self._local else None
+            self._intact = os.stat(self._path) if self.is_local else None
         except Exception as error:
             self._abandon_file()
             return error
@@ -112,7 +112,7 @@ class EventFile(Sink):
         """Cuts the failed flush off the file: a torn record would hide all that follows."""
         opened, intact = self._file is not None, self._intact
         self._release()
-        if opened and self._local:
+        if opened and self.is_local:
             with contextlib.suppress(OSError):
                 os.truncate(self._path, intact.st_size) if intact else os.remove(self._path)
 

@@ -11,7 +11,7 @@ import weakref
 from .._core import ledger
 from .._core.guard import guard
 from .._tf.context import keep_runtime
-from . import worker, writer_thread
+from . import queued, worker, writer_thread
 from .deliver import settle
 from .sink import Sink, all_sinks, sinks
 
@@ -36,19 +36,27 @@ def adopt(sink: Sink, owner: object = None) -> None:
 def flush(sink: Sink, last: bool = False, replica: int | None = None) -> None:
     _flush(sink, last, replica)
     sink.raise_error()
+    queued.finish()  # as on stock, a flush raises the error of an op that was queued before it
 
 
 def _flush(sink: Sink, last: bool, replica: int | None = None) -> None:
     # A pool ends its workers with a signal, so there any flush may be the last.
     last = last or multiprocessing.current_process().daemon
-    writer_thread.hand_over(functools.partial(settle, sink, last), [sink], 0, True, replica)
+    _after_all_records(functools.partial(settle, sink, last), sink, replica)
     sink.flush()
 
 
 def close(sink: Sink) -> None:
-    writer_thread.hand_over(functools.partial(_finish, sink), [sink], wait=True)
+    _after_all_records(functools.partial(_finish, sink), sink)
     sink.disk.wait()
     sink.raise_error()
+    queued.finish()
+
+
+def _after_all_records(job: writer_thread.Job, sink: Sink, replica: int | None = None) -> None:
+    if worker.may_wait():
+        queued.finish_quietly()
+    writer_thread.hand_over(job, [sink], wait=True, replica=replica)
 
 
 def raise_pending(sink: Sink) -> None:
@@ -101,7 +109,8 @@ def _at_exit() -> None:
     writer_thread.catch_up()
     for sink in all_sinks():
         with _quietly(sink):
-            flush(sink, last=True)
+            _flush(sink, last=True)
+            sink.raise_error()
         ledger.count_dropped("writer", sink.forget())
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import multiprocessing
 
-from . import writer_thread
+from . import ring, writer_thread
 from .sink import Sink
 
 
@@ -39,7 +39,8 @@ def _keep_up(sink: Sink, spared: int, replica: int | None = None) -> None:
         return
     # A pool always ends its workers abruptly, so they lose no more than stock's would.
     most = sink.max_queue * (1 if multiprocessing.current_process().daemon else 2)
-    if sink.unstored() - spared > most:
+    # While another thread's compiled call is running, the writer thread may be waiting for that.
+    if sink.unstored() - spared > most and not ring.running():
         writer_thread.catch_up(replica)
         if sink.unstored() > sink.max_queue:
             sink.disk.wait()

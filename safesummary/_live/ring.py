@@ -13,7 +13,6 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import threading
 import time
 import weakref
 from typing import Callable, NamedTuple
@@ -22,8 +21,9 @@ import numpy as np
 
 from .. import _tf
 from .._core.guard import Fault, report
-from .._tf import context, private_variables, summaries, tf
+from .._tf import executors, private_variables, summaries, tf
 from .._tf.types import Tensor
+from . import queued
 from .layout import Layout
 from .sink import Sink
 
@@ -76,17 +76,6 @@ _formats: weakref.WeakValueDictionary[int, FrameFormat] = weakref.WeakValueDicti
 _rings: dict[tuple[str, int], Ring] = {}
 
 
-class _Queued(threading.local):
-    """Under asynchronous execution, a call returns before it has run."""
-
-    def __init__(self) -> None:
-        self.indices: list[Tensor] = []
-        """Those of this thread's calls that may not have run. Holding one keeps it `running`."""
-
-
-_queued = _Queued()
-
-
 class Ring:
     def __init__(self, device: str, replica: int) -> None:
         self.replica = replica
@@ -131,11 +120,7 @@ class Ring:
             own_copy = summaries.gen_array_ops.identity(self._indices[index])
         call = CompiledCall(order, time, sink, sinks, most_rows, formats, weakref.ref(own_copy))
         self._calls[index] = call
-        if context.is_asynchronous():
-            _queued.indices.append(own_copy)
-        else:
-            _queued.indices.clear()
-        return own_copy
+        return queued.hold(own_copy)
 
     def has_unfetched_calls(self) -> bool:
         return bool(self._calls or self._frames)
@@ -143,9 +128,10 @@ class Ring:
     def running_calls(self) -> list[CompiledCall]:
         return [call for call in list(self._calls.values()) if call.running() is not None]
 
-    def position(self) -> int:
+    def next_row(self) -> int:
         """The row at which the next frame will start. This waits for the device."""
-        with _tf.eagerly():
+        queued.finish_quietly()
+        with _tf.eagerly(), executors.synchronously():
             return int(self.counters.numpy()[0])
 
     def put_after(self, position: int, order: int) -> None:
@@ -218,12 +204,6 @@ def all_rings() -> list[Ring]:
 
 def has_unfetched_calls() -> bool:
     return any(ring.has_unfetched_calls() for ring in all_rings())
-
-
-def finish_queued_calls() -> None:
-    """Waits until all that this thread has called asynchronously has run."""
-    context.wait_if_asynchronous()
-    _queued.indices.clear()
 
 
 def running() -> list[tuple[Ring, CompiledCall]]:

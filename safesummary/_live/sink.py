@@ -21,11 +21,11 @@ Backlog = Deque[Tuple[bytes, ...]]
 
 
 class Listener:
-    """Notes the events that are put for one call. If it `takes` them, the sink does not."""
+    """Notes what is put for one call: the program's `own` events, and the `companions` of ours."""
 
-    def __init__(self, takes: bool = False) -> None:
-        self.takes = takes
-        self.events: list[bytes] = []
+    def __init__(self) -> None:
+        self.own: list[bytes] = []
+        self.companions: list[bytes] = []
 
 
 _numbers = itertools.count(1)
@@ -78,9 +78,8 @@ class Sink:
     def put(self, event: bytes, *companions: bytes) -> None:
         """Takes one record: the program's event, which may be empty, and ours beside it."""
         if self._listener:
-            self._listener.events += filter(None, (event, *companions))
-            if self._listener.takes:
-                return
+            self._listener.own += filter(None, [event])
+            self._listener.companions += companions
         if self.closed:
             self.put_when_closed()
         with ledger.lock:

@@ -9,12 +9,13 @@ from .. import _tf
 from .._core.guard import guard
 from .._tf import summaries, tf
 from .._tf.types import SummaryWriter
-from . import writer_thread
+from . import queued, writer_thread
 from .deliver import settle
-from .sink import Backlog, Sink, events_of
+from .relay import RelayingSink
+from .sink import Backlog, events_of
 
 
-class StockSink(Sink):
+class StockSink(RelayingSink):
     """Such a writer does not tell its directory. Its `flush` is replaced, to wait for us first."""
 
     is_stock = True
@@ -30,6 +31,7 @@ class StockSink(Sink):
             if _tf.in_xla():
                 return tf.no_op()
             if tf.executing_eagerly():
+                queued.finish_quietly()
                 writer_thread.hand_over(functools.partial(settle, self), [self], wait=True)
                 self.raise_error()
             return stock_flush(owner())

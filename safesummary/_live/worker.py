@@ -17,6 +17,7 @@ import weakref
 from typing import Callable
 
 from .._core import ledger
+from .._tf import executors
 
 BEHIND_SECONDS = 0.5
 """A worker is behind once one run of its function has lasted this long."""
@@ -82,8 +83,8 @@ class Worker:
         self._requests.put(None)
         self.start()
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Returns once the function has run from start to end, if this thread `may_wait`."""
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns True once the function has run from start to end, if this thread `may_wait`."""
         deadline = time.monotonic() + (timeout or float("inf"))
         done = threading.Lock()
         done.acquire()
@@ -92,8 +93,9 @@ class Worker:
         while may_wait() and not sys.is_finalizing() and time.monotonic() < deadline:
             self.is_awaited = True
             if done.acquire(timeout=0.1):
-                return
+                return True
             self.start()
+        return False
 
     def _serve(self, patience: float) -> None:
         while self._serving.acquire(blocking=False):
@@ -118,7 +120,8 @@ class Worker:
         if not requests and (exiting or not (self._period and patience)):
             return False
         try:
-            with self._working:
+            # Asynchronous execution may be the default of all threads, with one queue for them.
+            with self._working, executors.synchronously():
                 self._began = time.monotonic()
                 self.is_awaited = any(requests)
                 self._work()

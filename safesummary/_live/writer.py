@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import functools
 
 from .. import _tf
 from .._core import options
@@ -13,36 +13,27 @@ from . import destination, flushing, traced, writer_thread
 from .event_file import EventFile
 from .pending import Flush, Pending
 from .record import Series
-from .relay import Relay
+from .relay import RelayingSink
 
 
-class WriterFile(EventFile):
-    """Also takes what TensorFlow's own ops write. Traced functions keep it, but not its writer."""
+def handle_of(sink: RelayingSink) -> Tensor:
+    """The resource for TensorFlow's own ops to write to, in one eager op or one function's call."""
+    if not tf.executing_eagerly() and traced.works():
+        key = sink, traced.replica_chain()
+        supply = functools.partial(handle_of, sink)
+        spec = tf.TensorSpec([], tf.resource)
+        return traced.keep_in_order(calls.call_time_input(key, supply, spec))
+    with tf.init_scope():
+        writer_thread.hand_over(lambda: None, [sink])  # it queues the last op's events
+        return sink.relay.handle()
 
-    _relay: Relay | None = None
 
-    @property
-    def has_foreign_events(self) -> bool:  # type: ignore[override]
-        return self._relay is not None and self._relay.may_hold_events
-
-    def take_foreign_events(self) -> list[bytes]:
-        return self._relay.take() if self._relay else []
+class WriterFile(EventFile, RelayingSink):
+    """The sink of a `Writer`. Traced functions keep it, but not its writer."""
 
     def put_when_closed(self) -> None:
         detail = "the writer was closed or garbage-collected, but is still written to"
         report(self.run, Fault("closed", detail, "kept logging", RuntimeError))
-
-    def handle(self) -> Tensor:
-        """The resource to write to, for one eager op or one call of a `tf.function`."""
-        if not tf.executing_eagerly() and traced.works():
-            key, spec = (self, traced.replica_chain()), tf.TensorSpec([], tf.resource)
-            return traced.keep_in_order(calls.call_time_input(key, self.handle, spec))
-        with tf.init_scope():
-            if self._relay is None:
-                self._relay = Relay()
-                weakref.finalize(self, self._relay.dispose).atexit = False
-            writer_thread.hand_over(lambda: None, [self])  # it queues the last op's events
-            return self._relay.handle_copy()
 
 
 class Writer(summaries.summary_ops_v2.SummaryWriter):
@@ -59,7 +50,7 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
         """What TensorFlow's own summary ops write to."""
         if not tf.executing_eagerly() and (_tf.in_session_graph() or _tf.building_for_export()):
             raise Fault("export", "the default writer cannot become part of this graph")
-        return self._safesummary_sink.handle()
+        return handle_of(self._safesummary_sink)
 
     @_tf.without_autograph
     def as_default(self, step: Int | None = None) -> _Default:

@@ -15,7 +15,7 @@ from typing import Callable, Collection
 
 from .._core import ledger
 from .._core.guard import guard
-from . import ring, worker
+from . import queued, ring, worker
 from .deliver import settle
 from .sink import Sink, all_sinks
 
@@ -56,7 +56,7 @@ def hand_over(
     # A job that comes in the middle of a compiled call goes between that call's frames.
     running = ring.running()
     own = {each for each, call in running if not call.sinks.isdisjoint(sinks)}
-    positions = [(each, each.position()) for each in own if replica in (None, each.replica)]
+    positions = [(each, each.next_row()) for each in own if replica in (None, each.replica)]
     order = enqueue(job)
     for each, position in positions:
         each.put_after(position, order)
@@ -87,7 +87,7 @@ def catch_up(replica: int | None = None) -> None:
     collective for the caller's. So a running graph does not wait for long beside one.
     """
     if worker.may_wait():
-        ring.finish_queued_calls()
+        queued.finish_quietly()
     beside_another = replica is not None and any(x.replica != replica for x, _ in ring.running())
     thread.wait(_COLLECTIVE_SECONDS if beside_another else None)
 

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
         name="tensorflow",
     ) from None
 
-from . import calls, summaries
+from . import calls, executors, summaries
 from .calls import on_every_call
 from .context import (
     building_for_export,
@@ -44,6 +44,7 @@ IS_OLD = tuple(map(int, VERSION.split(".")[:2])) < (2, 10)
 # this import fails, and the whole package stands aside with one message.
 calls.function_graph()
 user_line()
+executors.is_asynchronous()
 if not IS_OLD:
     summaries.state()
 

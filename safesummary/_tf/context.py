@@ -124,18 +124,6 @@ def without_op_callbacks() -> Iterator[None]:
         thread.op_callbacks = callbacks
 
 
-def is_asynchronous() -> bool:
-    """Whether this thread's eager ops and calls return before they have run."""
-    return not tf.config.experimental.get_synchronous_execution()
-
-
-def wait_if_asynchronous() -> None:
-    """An error among those ops is the program's own, and stays for its next op to raise."""
-    if is_asynchronous():
-        with contextlib.suppress(tf.errors.OpError):
-            context.context().executor.wait()
-
-
 def keep_runtime() -> None:
     """For a forked child: at exit TensorFlow would wait for threads that only its parent has."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.context_safe()))

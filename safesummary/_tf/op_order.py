@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Container, Iterable, Iterator
+from typing import Iterable, Iterator
 
 from tensorflow.compat import v2 as tf
 
 from .control_flow import is_loop_condition
 from .types import Graph, Op, Tensor
 
-_RAISING = ("Assert", "CheckNumerics", "CheckNumericsV2", "IteratorGetNext")
+_RAISING = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "IteratorGetNext"})
 
 
-def position() -> int:
+def mark() -> int:
     """A number between those of the ops that were made so far and those still to come."""
     return tf.no_op()._id
 
 
 def stateful_users(tensors: Iterable[Tensor], since: int) -> dict[int, Op]:
-    """By position, the stateful ops after a `position` that take one of `tensors`.
+    """By position, the stateful ops after a `mark` that take one of `tensors`.
 
     A dataset runs its functions only later, so the ops that go through it count as well.
     """
@@ -35,25 +35,25 @@ def stateful_users(tensors: Iterable[Tensor], since: int) -> dict[int, Op]:
 
 
 def checks(graph: Graph, since: int) -> dict[int, Op]:
-    """By position, the ops after a `position` whose job is to raise."""
+    """By position, the ops after a `mark` whose job is to raise."""
     later = (op for op in graph.get_operations() if op._id > since)
-    return {op._id: op for op in later if _is_or_holds(op, _RAISING)}
+    return {op._id: op for op in later if not _RAISING.isdisjoint(_stateful_types_of(op))}
 
 
-def holds(graph: Graph, types: Container[str]) -> bool:
-    """Whether `graph`, or a branch, loop or function in it, has an op of one of these types."""
-    return any(_is_or_holds(op, types) for op in graph.get_operations())
+def stateful_types(graph: Graph) -> Iterator[str]:
+    """The type of each op with an effect in `graph`, and in its branches, loops and functions."""
+    for op in graph.get_operations():
+        yield from _stateful_types_of(op)
 
 
-def _is_or_holds(op: Op, types: Container[str]) -> bool:
-    if op.type not in ("If", "While", "StatefulPartitionedCall"):
-        return op.type in types
-    return any(holds(body, types) for body in bodies(op))
-
-
-def bodies(op: Op) -> Iterator[Graph]:
-    names = (value.func.name for value in op.node_def.attr.values())
-    return filter(None, (getattr(op.graph._get_function(x), "graph", None) for x in names if x))
+def _stateful_types_of(op: Op) -> Iterator[str]:
+    if op.type in ("If", "While", "StatefulPartitionedCall"):
+        for value in op.node_def.attr.values():
+            function = op.graph._get_function(value.func.name) if value.func.name else None
+            if getattr(function, "graph", None) is not None:
+                yield from stateful_types(function.graph)  # type: ignore[union-attr]
+    elif op._is_stateful or op.type in _RAISING:
+        yield op.type
 
 
 def run_after(op: Op, earlier: list[Op]) -> None:

@@ -7,6 +7,7 @@ import weakref
 from tensorflow.compat import v2 as tf
 from tensorflow.python.ops import resource_variable_ops
 
+from . import executors
 from .types import DType, Tensor, TensorLike
 
 _by_handle: weakref.WeakValueDictionary[int, tf.Variable] = weakref.WeakValueDictionary()
@@ -14,7 +15,7 @@ _by_handle: weakref.WeakValueDictionary[int, tf.Variable] = weakref.WeakValueDic
 
 def create(value: TensorLike, device: str, resizable: bool = False) -> tf.Variable:
     """A `resizable` one is a vector of any length."""
-    with tf.init_scope(), tf.device(None), tf.device(device):
+    with tf.init_scope(), executors.synchronously(), tf.device(None), tf.device(device):
         variable = resource_variable_ops.ResourceVariable(
             value, trainable=False, name="safesummary", shape=[None] if resizable else None
         )

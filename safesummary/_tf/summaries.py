@@ -197,12 +197,14 @@ def closed_event_writer(wrapped: Any, *args: object) -> Any:
     """An instance of `wrapped`, which stands for the v1 `EventFileWriter`, that writes nothing.
 
     Stock's class ignores every call once it is closed. So a subclass gets a further base, which
-    starts out closed and makes no file. Any other wrapper is given its file, which stays empty.
+    starts out closed and makes no file. Any other wrapper makes one, which is removed.
     """
     stock_class = next((x for x in getattr(wrapped, "__mro__", ()) if not is_foreign(x)), None)
     if stock_class is None or is_foreign(stock_class.__init__):
         events = wrapped(*args)
+        path = events._ev_writer.FileName()
         events.close()
+        tf.io.gfile.remove(path)  # or TensorBoard might move on to it, and leave ours
         return events
 
     def start_closed(events: Any, logdir: str, *_: object, **__: object) -> None:

@@ -7,7 +7,7 @@ import inspect
 import pytest
 import tensorflow as tf
 from pages import ROOT
-from support import IS_V1, python, script
+from support import IS_V1, python, script, succeeded
 
 import safesummary
 import safesummary.v1
@@ -64,3 +64,20 @@ def test_a_type_checker_catches_a_wrong_option(tmp_path):
     flags = ["--cache-dir", tmp_path, "--follow-imports=silent", "--no-site-packages"]
     output = python("-m", "mypy", *flags, script(tmp_path, source), cwd=ROOT).stdout
     assert [line.split(":")[1] for line in output.splitlines() if "error:" in line] == ["4", "5"]
+
+
+@pytest.mark.tf2
+@pytest.mark.slow
+def test_the_drop_in_loads_nothing_that_only_watch_or_the_patches_use(log):
+    source = f"""
+import sys, safesummary, tensorflow as tf
+with safesummary.create_file_writer({log.path!r}).as_default():
+    for wrap in (lambda f: f, tf.function, tf.function(jit_compile=True)):
+        wrap(lambda: safesummary.histogram("h", [1.0], 0))()
+print(*sys.modules)
+"""
+    loaded = succeeded(python("-c", source)).stdout.split()
+    others = ("_watch", "_patches", "_report", "_tf.training", "_live.sending", "_live.pausing")
+    prefixes = tuple(f"safesummary.{name}" for name in others)
+    assert not [name for name in loaded if name.startswith(prefixes)]
+    assert log.steps("h") == [0, 0, 0]

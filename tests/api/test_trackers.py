@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import queue
+import threading
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tensorflow.python.summary.writer import writer as writer_v1
 
 import safesummary
 import safesummary.v1
+from safesummary._api import trackers
 from safesummary._live import relay
 
 tf2 = pytest.mark.tf2
@@ -113,22 +116,23 @@ def test_it_gets_the_masked_values_and_the_counts(writer_api, wrap, log, said):
 
 
 @tf2
-@pytest.mark.parametrize("writer_api", [safesummary, tf.summary])
-def test_a_writer_is_known_by_the_handle_that_it_was_made_with(writer_api, wrap, tmp_path):
+def test_a_writer_is_known_by_the_handle_that_it_was_made_with(wrap, tmp_path):
     def made(handle, *, logdir, **_):
         return id(handle), logdir.numpy().decode()
 
     directories = wrap(gen_summary_ops, "create_summary_file_writer", made)
     handles = wrap(gen_summary_ops, "write_summary", lambda handle, *_, **__: id(handle))
     paths = [str(tmp_path / name) for name in ("train", "test")]
-    writers = [writer_api.create_file_writer(path) for path in paths]
+    writers = [safesummary.create_file_writer(path) for path in paths]
     for writer in writers:
         with writer.as_default():
             safesummary.scalar("s", 1.0, 0)
             safesummary.graph(tf.Graph())
+            tf.summary.scalar("from a library", 1.0, 0)
     assert [path for _, path in directories] == paths
-    assert [dict(directories)[handle] for handle in handles[::2]] == paths
-    assert [len(Log(path).files()) for path in paths] == [1, 1]
+    assert [dict(directories)[handle] for handle in handles] == paths[:1] * 3 + paths[1:] * 3
+    for log in map(Log, paths):
+        assert len(log.files()) == 1 and log.steps("s") == log.steps("from a library") == [0]
 
 
 @tf2
@@ -178,16 +182,74 @@ def test_but_the_ops_that_it_adds_to_a_function_do_run(wrap, log):
 
 
 @tf2
-def test_the_programs_own_callables_are_called_once(wrap, log):
-    wrap(gen_summary_ops, "write_summary", written)
-    calls = []
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_the_programs_own_callables_are_called_once(mode, wrap, log):
+    heard = tf.Variable(0)
+    wrap(gen_summary_ops, "write_summary", lambda *_, **__: heard.assign_add(1))
+    conditions = tf.Variable(0)
+    values = tf.Variable(0)
 
     def body():
-        with safesummary.record_if(lambda: not calls.append("condition")):
-            safesummary.write("w", lambda: calls.append("value") or 1.0, step=0)
+        with safesummary.record_if(lambda: conditions.assign_add(1) % 2 == 0):
+            safesummary.write("w", lambda: values.assign_add(1), step=0)
 
-    record(log, "eager", body)
-    assert calls == ["condition", "value"] and log["w"] == {0: 1}
+    function = in_mode(mode, body)
+    record(log, "eager", lambda: [function() for _ in range(4)])
+    assert [int(count) for count in (conditions, values, heard)] == [4, 2, 2]
+    assert log.steps("w") == [0, 0]
+
+
+@tf2
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_what_a_wrapper_itself_logs_is_written(mode, wrap, log):
+    def add_mean(name, data, step):
+        tf.summary.scalar(f"{name}/mean", tf.reduce_mean(data), step)
+
+    wrap(tf.summary, "histogram", add_mean)
+    record(log, mode, lambda x: safesummary.histogram("h", x, 0), [1.0, 3.0])
+    assert log.steps("h") == log.steps("h/mean") == [0] and log["h/mean"][0] == 2
+
+
+@tf2
+@pytest.mark.parametrize("writer_api", [safesummary, tf.summary])
+def test_a_wrapper_that_fails_after_the_write_doubles_nothing(writer_api, monkeypatch, log):
+    write = gen_summary_ops.write_summary
+    monkeypatch.setattr(gen_summary_ops, "write_summary", lambda *a, **k: broken(write(*a, **k)))
+    record(log, "eager", lambda: safesummary.scalar("s", 1.0, 0), summary=writer_api)
+    assert log.steps("s") == log.steps("nonfinite/s/fraction") == [0]
+
+
+@tf2
+def test_a_wrapper_that_holds_a_lock_is_not_entered_from_inside_itself(monkeypatch, log):
+    monkeypatch.setattr(trackers, "_from_outside", trackers._FromOutside())
+    safesummary.install()
+    scalar = tf.summary.scalar
+    lock = threading.Lock()
+    heard = queue.Queue()
+
+    def locking(name, data, step):
+        with lock:
+            heard.put(name)
+            return scalar(name, data, step=step)
+
+    monkeypatch.setattr(tf.summary, "scalar", locking)
+    with tf.summary.create_file_writer(log.path).as_default():
+        tf.summary.scalar("s", 1.0, 0)
+        assert [heard.get(timeout=30) for _ in range(2)] == ["s", "nonfinite/s/fraction"]
+    assert log.steps("s") == log.steps("nonfinite/s/fraction") == [0]
+
+
+@tf2
+@pytest.mark.lenient
+def test_a_tracker_is_not_blamed_for_the_programs_own_arguments(wrap, log, said):
+    heard = wrap(tf.summary, "scalar", lambda name, *_, **__: name)
+
+    def body(x):
+        safesummary.scalar("m", x, 0)
+        safesummary.scalar("n", None, 0)
+
+    record(log, "function", body, [1.0])
+    assert heard == ["m"] and not [line for line in said() if "wrapped" in line]
 
 
 @tf2
@@ -283,7 +345,7 @@ def test_a_subclass_in_the_place_of_the_event_writer_is_used(way, monkeypatch, l
 def test_so_is_a_function_in_that_place(wrap, log):
     heard = wrap(writer_v1, "EventFileWriter", lambda logdir, *_: logdir)
     add_by_hand(safesummary.v1, log)
-    assert heard == [log.path] and log.steps("s") == [7]
+    assert heard == [log.path] and log.steps("s") == [7] and len(log.files()) == 1
 
 
 @pytest.mark.parametrize("way", WAYS[1:])

@@ -222,26 +222,6 @@ def test_a_log_handler_may_write_summaries_while_the_thread_has_a_warning(log, r
 
 
 @pytest.mark.tf2
-@pytest.mark.parametrize("mode", MODES)
-def test_asynchronous_execution_loses_nothing(mode, log):
-    def body(x, step):
-        safesummary.scalar("s", tf.reduce_mean(tf.tanh(x @ x)), step)
-
-    function = in_mode(mode, body)
-    x = tf.ones([300, 300])
-    steps = tf.unstack(tf.range(300, dtype=tf.int64))  # more than a ring has indices at first
-    writer = safesummary.create_file_writer(log.path)
-    tf.config.experimental.set_synchronous_execution(False)
-    try:
-        with writer.as_default():
-            for step in steps:
-                function(x, step)
-        assert log.steps("s") == list(range(300))
-    finally:
-        tf.config.experimental.set_synchronous_execution(True)
-
-
-@pytest.mark.tf2
 def test_the_programs_numpy_function_sees_fresh_thread_state_as_on_stock(log):
     local = threading.local()
     carried_over = []
@@ -277,3 +257,15 @@ def test_a_ring_that_cannot_be_read_costs_no_other_its_records(log, monkeypatch)
         monkeypatch.setitem(ring._rings, ("broken", 0), Broken())
         step(1)
     assert log.steps("h") == [0, 1]
+
+
+@pytest.mark.tf2
+def test_eager_calls_do_not_wait_for_the_compiled_call_of_another_thread(log, hold, monkeypatch):
+    monkeypatch.setattr(ring, "running", lambda: [(None, ring.CompiledCall(*[set()] * 7))])
+    with safesummary.create_file_writer(log.path).as_default():
+        release = hold()  # as the writer thread is while it reads that call's ring
+        for step in range(50):
+            safesummary.scalar("s", 1.0, step)
+        assert log.steps("s") == []
+        release.set()
+    assert log.steps("s") == list(range(50))

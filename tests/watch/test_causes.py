@@ -2,9 +2,12 @@
 
 import inspect
 import re
+import warnings
 
 import causes
+import numpy as np
 import pytest
+import tensorflow as tf
 from causes import CAUSES, MARKS, MODES, squared_error
 from support import IS_V1, quick_if
 
@@ -49,3 +52,38 @@ def test_the_weights_are_those_of_stock_to_the_bit(mode):
     stock = MODES[mode](CAUSES["scaling"])
     safesummary.install(watch=True)
     assert MODES[mode](CAUSES["scaling"])[0].tobytes() == stock[0].tobytes()
+
+
+@pytest.fixture
+def policy():
+    yield tf.keras.mixed_precision.set_global_policy
+    tf.keras.mixed_precision.set_global_policy("float32")
+
+
+@pytest.mark.tf2
+@quick_if(lambda dtype, mode, name: name == "0/0" and mode != "XLA")
+@pytest.mark.parametrize("name", ["input", "log", "0/0", "sqrt", "exp"])
+@pytest.mark.parametrize("mode", ["function", "XLA", "eager"])
+@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16", "float64"])
+def test_it_names_the_cause_under_each_float_type(dtype, mode, name, policy):
+    policy(dtype)
+    safesummary.install(watch=True)
+    cause = CAUSES[name]
+
+    def scaled(h, gate):
+        return tf.cast(0.5 * cause.op(h, gate), tf.float32)  # the 0.5 is a scalar of that type
+
+    MODES[mode](cause._replace(op=scaled))
+    (finding,) = safesummary.status().findings
+    origin, culprit, words = cause.expected
+    assert (finding.update, finding.origin, finding.culprit) == (3, origin, culprit), finding.text
+    assert words.replace("float32", dtype.replace("mixed_", "")) in finding.text
+
+
+@pytest.mark.parametrize("mode", ["session"] if IS_V1 else ["function", "eager", "session"])
+def test_numpy_gives_no_warning_of_ours_however_strict_it_is(mode):
+    safesummary.install(watch=True)
+    with warnings.catch_warnings(), np.errstate(all="raise"):
+        warnings.simplefilter("error", RuntimeWarning)
+        MODES[mode](CAUSES["0/0"])
+        assert safesummary.status().findings[0].culprit == "RealDiv"

@@ -11,10 +11,12 @@ from watching import (
     fit_layers,
     holds,
     keras,
+    root,
     stepper,
     table,
     text,
     tf2,
+    two_ways,
     watched,
 )
 
@@ -58,3 +60,39 @@ def test_a_constraint_is_pointed_out():
 
     fit_layers([keras.layers.Dense(1, kernel_constraint=Rooted())], table())
     holds("The update ends with the constraint of '", "Rooted:", "def __call__(self, w):")
+
+
+@tf2
+@two_ways
+def test_an_error_inside_the_first_bad_update_does_not_spend_the_alarm(wrap):
+    refuses = tf.Variable(True)
+
+    class Refusing(keras.optimizers.SGD):
+        def refuse(self):
+            return tf.control_dependencies([tf.Assert(~refuses, ["refused"])])
+
+        def update_step(self, *args):
+            with self.refuse():
+                return super().update_step(*args)
+
+        def _resource_apply_dense(self, *args, **kwargs):  # its name on TensorFlow 2.10
+            with self.refuse():
+                return super()._resource_apply_dense(*args, **kwargs)
+
+    step = stepper(root, wrap, Refusing())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="refused"):
+        step(0 * ONES)
+    refuses.assign(False)
+    step(-ONES)
+    holds("the sqrt of a negative number is NaN")
+
+
+@tf2
+def test_updates_are_counted_on_from_a_restored_optimizer_and_so_is_its_schedule():
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.0, 1000, end_learning_rate=0.01)
+    optimizer = keras.optimizers.SGD(schedule)
+    optimizer.iterations.assign(500)
+    step = stepper(root, optimizer=optimizer)
+    step(ONES)
+    step(0 * ONES)
+    holds("update 502 is", "The learning rate was 0.005 at update 501 and 0.00501 at update 502.")

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from watching import ONES, every_way, finding, holds, keras, root, tf2, two_ways, watched
+from watching import ONES, WRAPS, every_way, finding, holds, keras, root, tf2, two_ways, watched
 
 import safesummary
 from safesummary._watch.step import by_hand
@@ -87,3 +87,31 @@ def test_a_program_with_no_optimizer_is_told_what_watch_cannot_do(said, monkeypa
         "safesummary: watch saw gradients, but no optimizer applied them. It cannot log, stop or "
         "skip updates that are made by hand.",
     ]
+
+
+@tf2
+@two_ways
+@pytest.mark.parametrize("apply_in", [WRAPS["eager"], tf.function])
+def test_each_of_two_models_is_blamed_for_its_own_op(wrap, apply_in):
+    def learner(op):
+        weight = tf.Variable([1.0, 2.0])
+        optimizer = keras.optimizers.SGD(0.1)
+
+        @wrap
+        def gradient_of(x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(op(x) * weight)
+            return tape.gradient(loss, weight)
+
+        @apply_in
+        def apply(gradient):
+            optimizer.apply_gradients([(gradient, weight)])
+
+        return gradient_of, apply
+
+    (of_root, train_root), (of_log, train_log) = learner(tf.sqrt), learner(tf.math.log)
+    for x in (tf.ones([2]), tf.ones([2]), -tf.ones([2])):
+        gradients = of_root(x), of_log(x)
+        train_log(gradients[1])
+        train_root(gradients[0])
+    assert [found.culprit for found in safesummary.status().findings] == ["Log", "Sqrt"]

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from support import IS_V1, v1
+from support import IS_V1, python, succeeded, v1
 from watching import ONES, root, text, watched
 
 import safesummary
@@ -88,3 +88,21 @@ def test_v1_conds_and_loops_still_train_and_are_seen_past(session):
     for sign in (1, -1, 0):
         session.run(train, {x: sign * ONES})
     assert text().startswith("update 3 is") and "the backward pass of Sqrt" in text()
+
+
+@pytest.mark.slow
+def test_the_replay_starts_the_eager_runtime_with_the_sessions_config():
+    source = """
+import safesummary, tensorflow.compat.v1 as v1
+from tensorflow.python.eager import context
+safesummary.install(watch=True)
+with v1.Graph().as_default(), v1.Session(config=v1.ConfigProto(device_count={"CPU": 3})) as session:
+    weight = v1.get_variable("w", initializer=0.0, use_resource=False)
+    train = v1.train.GradientDescentOptimizer(1.0).minimize(v1.sqrt(weight))
+    session.run(weight.initializer)
+    assert context.context()._context_handle is None
+    session.run(train)
+assert safesummary.status().findings[0].culprit == "Sqrt"
+assert sum(":CPU:" in name for name in context.context().devices()) == 3
+"""
+    succeeded(python("-c", source))

@@ -3,5 +3,6 @@ from support import IS_V1, python, succeeded
 
 
 def test_no_data_name_step_or_bucket_count_raises_aborts_or_hangs(log):
-    process = succeeded(python(ROOT / "tests" / "programs" / "fuzz.py", log.path))
-    assert IS_V1 or int(process.stdout.split()[0]) > 100
+    process = succeeded(python("-m", "programs.fuzz", log.path, cwd=ROOT / "tests"))
+    read_back, fetched = map(int, process.stdout.split())
+    assert (IS_V1 or read_back > 100) and fetched > 10

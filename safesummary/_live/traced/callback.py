@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import _tf
 from ..._core import ledger
-from ..._tf import calls, tf
+from ..._tf import calls, executors, tf
 from ..._tf.types import Op, Tensor
 from .. import destination, flushing, lag, sink, writer_thread
 from ..layout import Layout
@@ -28,6 +28,12 @@ class Callback:
         return calls.in_python(self, [sink_number, *tensors])
 
     def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
+        # This thread may be the one that runs the program's queued ops, so it cannot queue any.
+        with executors.synchronously():
+            self._hand_over(sink_number, arrays)
+        return True
+
+    def _hand_over(self, sink_number: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
         sinks = set(filter(None, [each.resolve(sink_of_call) for each in layout.destinations]))
         # A loop inside one function never reaches the next call, so it is stopped from here.
@@ -44,7 +50,6 @@ class Callback:
             self._stopping = [each.run for each in sinks if ledger.must_stop(each.run)]
             for each in sinks:
                 each.raise_error()
-        return True
 
 
 def sink_number() -> Tensor:

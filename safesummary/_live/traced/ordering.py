@@ -46,7 +46,7 @@ class Chain:
         With `before_checks`, an op that may raise waits for the summaries before it, which would
         otherwise be lost.
         """
-        self._summaries[op_order.position()] = summary
+        self._summaries[op_order.mark()] = summary
         self._build, self._before_checks = build, before_checks
 
     def _finish(self) -> None:
@@ -65,7 +65,7 @@ class Chain:
                     with tf.control_dependencies(self._last):
                         self._last = [self._build([summaries[position] for position in run])]
                     op_order.must_run(self._last[0])
-            self._chained_to = op_order.position()
+            self._chained_to = op_order.mark()
 
 
 def replica_chain() -> int:

@@ -1,0 +1,35 @@
+"""What the ledger keeps."""
+
+import numpy as np
+import pytest
+
+import safesummary
+from safesummary._core import findings, ledger
+
+
+def test_only_the_first_finding_and_the_latest_few_keep_their_batch(monkeypatch):
+    monkeypatch.setattr(findings, "KEPT_BYTES", 250)
+    added = [safesummary.Finding(number, *[None] * 8) for number in range(9)]
+    for finding in added:
+        finding.inputs = ({"x": np.zeros(100, np.uint8)}, None)
+        ledger.add_finding(finding)
+    kept = safesummary.status().findings
+    assert list(kept) == added
+    assert [finding.update for finding in kept if finding.inputs] == [0, 6, 7, 8]
+    assert all(finding.inputs for finding in added)  # the program may be holding one of these
+
+
+def test_a_verdict_on_an_unlogged_value_is_returned_and_waits_on_no_run():
+    safesummary.configure(stop_after=2)
+    bad = ledger.Tally(1, nan=1)
+    verdicts = [ledger.observe_unlogged("loss", step, bad) for step in (5, 6, 7)]
+    assert [verdict and verdict.step for verdict in verdicts] == [None, 5, None]
+    assert not ledger.must_stop("")
+
+
+def test_a_verdict_on_a_logged_one_waits_for_its_run():
+    safesummary.configure(stop_after=1)
+    ledger.observe("dead", "loss", 3, ledger.Tally(1, nan=1))
+    ledger.stop("healthy")
+    with pytest.raises(safesummary.Diverged, match="It began with 'loss' at step 3 in dead"):
+        ledger.stop("dead")

@@ -1,0 +1,84 @@
+"""What the monitor decides about a series of readings."""
+
+import numpy as np
+import pytest
+from readings import NAN, description, reading
+
+from safesummary._watch.decide.monitor import MOST_SKIPS, Decision, Monitor
+
+APPLY = description()
+SKIP = description("skip")
+
+
+@pytest.fixture
+def monitor():
+    fresh = Monitor()
+    fresh.begin(APPLY, np.array([1.0]))
+    return fresh
+
+
+def skip(monitor, number, alarm=False):
+    return monitor.observe(SKIP, reading(number, NAN, alarm=alarm, skipped=True))
+
+
+def test_a_healthy_update_is_only_logged(monitor):
+    decision = monitor.observe(APPLY, reading(1, gradient=3, weight=4))
+    assert decision == Decision({"gradient_norm": 3, "weight_norm": 4})
+
+
+def test_only_the_update_with_the_alarm_gets_a_finding(monitor):
+    monitor.observe(APPLY, reading(1))
+    first = monitor.observe(APPLY, reading(2, NAN, NAN, alarm=True))
+    assert first.needs_replay and (first.case.reading.number, first.case.previous.number) == (2, 1)
+    assert monitor.observe(APPLY, reading(3, NAN, NAN)).case is None
+    assert monitor.spoiled == {7: 2} and not monitor.wants_rearming()
+
+
+def test_a_bad_reading_whose_alarm_was_lost_asks_for_evidence_again(monitor):
+    assert monitor.observe(APPLY, reading(2, NAN)).case is None and monitor.wants_rearming()
+    assert monitor.rearm() == "" and not monitor.wants_rearming()
+    assert monitor.observe(APPLY, reading(3, NAN, alarm=True)).needs_replay
+
+
+def test_weights_that_a_finite_update_spoils_get_a_finding_with_no_replay(monitor):
+    decision = monitor.observe(APPLY, reading(1, weight=NAN))
+    assert decision.case.reading.number == 1 and not decision.needs_replay
+
+
+@pytest.mark.parametrize("is_explained", [True, False])
+def test_with_replicas_that_finding_waits_for_the_others(monitor, is_explained):
+    first = description(replicas=2, local_replicas=2)
+    assert monitor.observe(first, reading(1, weight=NAN)).case is None
+    other = reading(1, NAN, NAN, alarm=True) if is_explained else reading(1, weight=NAN)
+    decision = monitor.observe(first._replace(replica=1), other)
+    assert decision.scalars == {} and decision.needs_replay == is_explained
+    later = monitor.observe(first, reading(2, NAN, NAN, alarm=True))
+    assert (decision.case or later.case).reading.number == 1 and not later.needs_replay
+
+
+def test_a_skipped_update_is_counted_and_its_gradients_are_not_logged(monitor):
+    assert skip(monitor, 1, alarm=True).scalars == {"weight_norm": 1, "skipped_updates": 1}
+    assert not monitor.wants_rearming()
+
+
+def test_stop_hands_over_its_reason_once(monitor):
+    monitor.observe(description("stop"), reading(4, NAN, alarm=True, skipped=True))
+    assert monitor.rearm() == "update 4 was not finite, and was not applied."
+    assert not monitor.wants_rearming()
+
+
+def test_a_long_row_of_skips_stops_the_run_once_it_has_evidence_of_its_own(monitor):
+    skip(monitor, 1, alarm=True)
+    monitor.observe(SKIP, reading(2))
+    for number in range(3, 3 + MOST_SKIPS):
+        skip(monitor, number)
+    assert monitor.wants_rearming() and monitor.rearm() == ""
+    assert skip(monitor, 3 + MOST_SKIPS, alarm=True).needs_replay
+    assert monitor.rearm().startswith(f"the last {MOST_SKIPS + 1} updates were all skipped.")
+
+
+def test_a_sustained_blow_up_gives_one_warning(monitor):
+    sizes = [1.0] * 6 + [1e6] * 9
+    decisions = [monitor.observe(APPLY, reading(n, weight=x)) for n, x in enumerate(sizes, 1)]
+    (warning,) = filter(None, (decision.warning for decision in decisions))
+    assert warning.startswith("training has been blowing up for 5 updates, though update 11 is")
