@@ -3,19 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 PACKAGES ?= -e ".[tensorflow,test,bench]"
 INSTALL ?= $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+PYTEST = $(VENV)/bin/python -m pytest --quiet
 
-.PHONY: demo test smoke bench bench-gpu lint
+.PHONY: demo test test-all bench bench-gpu lint
 
 demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
-	$(VENV)/bin/python -m pytest --quiet -rs -m gpu --stand-in-gpu
+	$(PYTEST) -n auto --maxprocesses 4 -m 'not gpu and not slow' $(ARGS)
 
-smoke: $(VENV)/installed
-	$(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 \
-	  tests/test_traced.py tests/test_dead_runs.py tests/test_xla.py tests/test_keras_board.py
+test-all: $(VENV)/installed
+	$(INSTALL) -e ".[trackers]" tf_keras
+	$(PYTEST) -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
+	$(PYTEST) -rs -m gpu --stand-in-gpu
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks $(ARGS)

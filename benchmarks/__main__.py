@@ -9,7 +9,8 @@ import sys
 
 from . import output, targets, worker
 
-K, M = 1 << 10, 1 << 20
+K = 1 << 10
+M = 1 << 20
 SECTIONS = (
     "per_call",
     "memory",

@@ -25,7 +25,8 @@ def cases(number):
 
 def count_case(count, summary, logdir, kind, sizes, recorded, jit=False):
     tensors = [tf.Variable(np.random.rand(*[size] * bool(size)), dtype="float32") for size in sizes]
-    step, on = tf.Variable(0, dtype=tf.int64), tf.Variable(bool(recorded))
+    step = tf.Variable(0, dtype=tf.int64)
+    on = tf.Variable(bool(recorded))
 
     @tf.function(autograph=False, jit_compile=jit)
     def log():

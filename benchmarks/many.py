@@ -26,7 +26,8 @@ def logger(summary, kind, tensors, step, **options):
 
 def compiled(logdir, count):
     """Small histograms under XLA, as a ResNet-50 has them, beside writing as many bare records."""
-    step, writer = tf.Variable(0, dtype=tf.int64), safesummary.create_file_writer(logdir)
+    step = tf.Variable(0, dtype=tf.int64)
+    writer = safesummary.create_file_writer(logdir)
     tensors = [tf.Variable(tf.random.normal([64 << index % 6])) for index in range(count)]
     function = logger(safesummary, "histogram", tensors, step, jit_compile=True)
     bare = tf.io.TFRecordWriter(os.path.join(logdir, "bare"))
@@ -41,14 +42,16 @@ def compiled(logdir, count):
             bare.write(record)
         bare.flush()
 
-    case, first = f"calling and flushing {count} small histograms, XLA", timing.seconds(log)
+    case = f"calling and flushing {count} small histograms, XLA"
+    first = timing.seconds(log)
     times = timing.race({"safesummary": log, "bare writes": write}, 1 if count < 10 else 21)
     times["safesummary"]["first_ms"] = 1e3 * first
     return [{"case": case, "contender": name, **row} for name, row in times.items()]
 
 
 def measure(logdir, quick):
-    sizes, step = SIZES[5:8] if quick else SIZES, tf.Variable(0, dtype=tf.int64)
+    sizes = SIZES[5:8] if quick else SIZES
+    step = tf.Variable(0, dtype=tf.int64)
     inputs = {
         "scalar": [tf.Variable(1.0) for _ in range(3 if quick else 120)],
         "histogram": [tf.Variable(tf.random.normal([size])) for size in sizes],
@@ -58,7 +61,8 @@ def measure(logdir, quick):
     def caller(name, kind, tensors):
         """A warm action, and the seconds that tracing took."""
         writers[name].set_as_default()
-        function, start = logger(APIS[name], kind, tensors, step), time.perf_counter()
+        function = logger(APIS[name], kind, tensors, step)
+        start = time.perf_counter()
         function.get_concrete_function()
         traced = time.perf_counter() - start
 
@@ -70,7 +74,8 @@ def measure(logdir, quick):
         return action, traced
 
     for kind, tensors in inputs.items():
-        what, actions = f"{len(tensors)} {kind}s", {}
+        what = f"{len(tensors)} {kind}s"
+        actions = {}
         for name in APIS:
             caller(name, kind, tensors[-2:])  # neither pays for imports or AutoGraph
             actions[name], traced = caller(name, kind, tensors)

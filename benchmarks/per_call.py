@@ -40,7 +40,8 @@ def cases(logdir, size, vary, cross):
 
 def warm_up(contenders):
     """A row for each contender's first call, and those that survived it."""
-    rows, working = {}, {}
+    rows = {}
+    working = {}
     for name, action in contenders.items():
         try:
             rows[name] = {"first_ms": 1e3 * timing.seconds(action, 1, resources.sync)}
@@ -85,8 +86,10 @@ def _libraries(array):
 
 @contextlib.contextmanager
 def _in_tf2(logdir, array, dtype, mode):
-    values, step = tf.cast(array, dtype), tf.constant(0, tf.int64)
-    ours, stock = safesummary.create_file_writer(logdir), tf.summary.create_file_writer(logdir)
+    values = tf.cast(array, dtype)
+    step = tf.constant(0, tf.int64)
+    ours = safesummary.create_file_writer(logdir)
+    stock = tf.summary.create_file_writer(logdir)
 
     def contender(writer, log):
         function = tf.function(log) if mode == "function" else log

@@ -31,11 +31,13 @@ def _events():
 
 
 def measure(logdir, quick, megabytes):
-    path, events = os.path.join(logdir, "events.out.tfevents.0"), list(_events())
+    path = os.path.join(logdir, "events.out.tfevents.0")
+    events = list(_events())
     with tf.io.TFRecordWriter(path) as writer:
         for step in itertools.count():
             for event in events:
-                event.step, event.wall_time = step, step / 10
+                event.step = step
+                event.wall_time = step / 10
                 writer.write(event.SerializeToString())
             if os.path.getsize(path) >= megabytes * 1e6:
                 break

@@ -25,7 +25,8 @@ def _saver(path, layers):
         for kernel, bias in _shapes(layers):
             x = tf.tanh(x @ v1.Variable(tf.ones(kernel)) + v1.Variable(tf.zeros(bias)))
         v1.train.AdamOptimizer().minimize(tf.reduce_sum(x))
-        saver, session = v1.train.Saver(), v1.Session()
+        saver = v1.train.Saver()
+        session = v1.Session()
         session.run(v1.global_variables_initializer())
     steps = itertools.count()
 

@@ -8,7 +8,9 @@ from . import resources, timing
 
 
 def measure(logdir, quick):
-    values, number, step = tf.random.normal([1 << 20]), tf.constant(1.0), tf.constant(1, tf.int64)
+    values = tf.random.normal([1 << 20])
+    number = tf.constant(1.0)
+    step = tf.constant(1, tf.int64)
     modules = {"safesummary": safesummary, "stock": tf.summary}
     writers = {name: module.create_file_writer(logdir) for name, module in modules.items()}
 

@@ -14,13 +14,15 @@ def measure(logdir, quick, steps, faulty):
     if faulty:
         open(os.path.join(logdir, "file"), "w").close()
         logdir = os.path.join(logdir, "file", "logs")
-    clean, dirty = tf.random.normal([256]), tf.constant([np.nan, 1.0])
+    clean = tf.random.normal([256])
+    dirty = tf.constant([np.nan, 1.0])
 
     def log(tag, step):
         safesummary.histogram(tag, clean, step)
         safesummary.histogram(f"{tag}/dirty", dirty, step)
 
-    in_graph, compiled = tf.function(log), tf.function(log, jit_compile=True)
+    in_graph = tf.function(log)
+    compiled = tf.function(log, jit_compile=True)
     resident = []
     with safesummary.create_file_writer(logdir).as_default():
         for number in range(1, steps + 1):

@@ -2,7 +2,8 @@
 
 import re
 
-K, M = 1 << 10, 1 << 20
+K = 1 << 10
+M = 1 << 20
 HISTOGRAM = {
     "eager": {K: 10, M: 15, 16 * M: 20},
     "function": {K: 1, M: 15, 16 * M: 20},
@@ -39,7 +40,8 @@ def check(results):
             if all(row[field] == value for field, value in {"device": "cpu", **case}.items())
         }
         if times.get(rival) and times.get("safesummary"):
-            ratio, name = times[rival] / times["safesummary"], f"{name}; beside {rival}"
+            ratio = times[rival] / times["safesummary"]
+            name = f"{name}; beside {rival}"
             found.append({"case": name, "ratio": ratio, "floor": floor, "met": ratio >= floor})
 
     is_v1 = results["machine"]["tensorflow"].startswith("1.")

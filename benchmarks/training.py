@@ -39,7 +39,8 @@ def _transformer(quick):
 def measure(logdir, quick, model):
     network, batch = {"convolutional": _convolutional, "transformer": _transformer}[model](quick)
     labels = tf.range(len(batch)) % 10
-    optimizer, weights = keras.optimizers.SGD(1e-3), network.trainable_variables
+    optimizer = keras.optimizers.SGD(1e-3)
+    weights = network.trainable_variables
     optimizer.build(weights)
 
     def stepper(summary):

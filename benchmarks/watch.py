@@ -22,7 +22,8 @@ OPTIONS = {
     "skip": {"bad_update": "skip"},
     "check_numerics": {"disable": True},
 }
-ROUNDS, ROUND_SECONDS = 33, 0.2
+ROUNDS = 33
+ROUND_SECONDS = 0.2
 
 
 @contextlib.contextmanager
@@ -40,7 +41,8 @@ def _as(contender):
 
 
 def stepper(network, batch, jit, wrap=None):
-    optimizer, weights = keras.optimizers.SGD(1e-3), network.trainable_variables
+    optimizer = keras.optimizers.SGD(1e-3)
+    weights = network.trainable_variables
     optimizer.build(weights)
     labels = tf.range(len(batch)) % 10
 

@@ -112,7 +112,9 @@ def main():
     (machine,) = worker.run("machine", "cpu", quick=args.quick)
     if "gpu" not in machine["devices"] and not args.quick:
         raise SystemExit("TensorFlow finds no GPU. With --quick, this checks itself on the CPU.")
-    found, at_once, plan = [], args.jobs or 4, QUICK_JOBS if args.quick else JOBS
+    found = []
+    at_once = args.jobs or 4
+    plan = QUICK_JOBS if args.quick else JOBS
     for index in range(0, len(plan), at_once):
         jobs = plan[index : index + at_once]
         print(f"[{index + len(jobs)}/{len(plan)}] {jobs}", file=sys.stderr)

@@ -2,7 +2,8 @@
 
 import json
 
-BUCKETS, MANY = 30, 128
+BUCKETS = 30
+MANY = 128
 SHIPPED = "rows", f"rows, as {MANY} tensors"
 STEPS = "steps.json"
 

@@ -19,7 +19,9 @@ from jaxlib import xla_client
 from .. import output, targets
 from . import bundles
 
-MOST_KERNELS, PASSES, MOST_SCRATCH_BYTES = 8, 2, 10**6
+MOST_KERNELS = 8
+PASSES = 2
+MOST_SCRATCH_BYTES = 10**6
 """Many tensors are first packed, which takes one more pass and a float32 copy."""
 RING_BYTES = 16 << 20
 """A step whose scratch is as large as this is copying the ring."""
@@ -101,7 +103,9 @@ def step_profile(text, device):
 def profile(text, size, device):
     executable = _compile(text, device)
     module = executable.hlo_modules()[0].to_string()
-    sizes, kernels, passes = {}, 0, 0
+    sizes = {}
+    kernels = 0
+    passes = 0
     for line in module.split("\nENTRY ")[1].split("\n}")[0].splitlines()[1:]:
         name, shape, opcode, operands = _INSTRUCTION.match(line).groups()
         sizes[name] = _largest(shape)
@@ -120,7 +124,8 @@ def main():
     jax.config.update("jax_enable_x64", True)
     topology = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1")
 
-    lines, met = [], True
+    lines = []
+    met = True
     for bundle in (bundle for bundle in found if bundle["size"] == found[-1]["size"]):
         for name, text in bundle["programs"].items():
             each = profile(text, bundle["size"], topology.devices[0])

@@ -13,8 +13,10 @@ import safesummary
 
 from .. import resources, targets, timing
 
-EDGES, WIDTH = 32, 4096
-HISTOGRAM, TWO_READS = "safesummary.histogram", "two reads"
+EDGES = 32
+WIDTH = 4096
+HISTOGRAM = "safesummary.histogram"
+TWO_READS = "two reads"
 
 
 def _ones(mask):
@@ -58,7 +60,8 @@ def a_scatter_for_each_column(values, edges):
 def a_sum_for_eight_buckets(values, edges):
     """The count of 128 values fits in a byte, so one int64 holds those of eight buckets."""
     buckets = tf.cast(tf.reshape(_buckets(values, edges), [-1, 128]), tf.int64)
-    unit, shifts = tf.bitwise.left_shift(np.int64(1), buckets % 8 * 8), np.arange(0, 64, 8)
+    unit = tf.bitwise.left_shift(np.int64(1), buckets % 8 * 8)
+    shifts = np.arange(0, 64, 8)
     counts = []
     for group in range(EDGES // 8):
         words = tf.reduce_sum(unit * tf.cast(buckets // 8 == group, tf.int64), 1, keepdims=True)
@@ -82,7 +85,8 @@ def measure(logdir, quick, alone):
     edges = np.linspace(array.min(), array.max(), EDGES, dtype=np.float32)
     expected = [np.count_nonzero(array >= edge) for edge in edges]
     compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
-    read, writer = compiled(lambda x: tf.reduce_sum(x)), safesummary.create_file_writer(logdir)
+    read = compiled(lambda x: tf.reduce_sum(x))
+    writer = safesummary.create_file_writer(logdir)
     log = compiled(lambda x: safesummary.histogram("values", x, 0))
     ways = {TWO_READS: lambda: (read(values), read(values)), HISTOGRAM: lambda: log(values)}
     for way in WAYS:

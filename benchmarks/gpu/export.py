@@ -33,7 +33,8 @@ def programs(size, dtype):
     def together(*tensors):
         return rows.binned(tensors, BUCKETS)
 
-    values, part = tf.TensorSpec([size], dtype), tf.TensorSpec([size // MANY], dtype)
+    values = tf.TensorSpec([size], dtype)
+    part = tf.TensorSpec([size // MANY], dtype)
     yield SHIPPED[0], stablehlo(together, values)
     yield SHIPPED[1], stablehlo(together, *[part] * MANY)
     for lanes in (1, reduce.GPU_LANES):
@@ -44,8 +45,10 @@ def programs(size, dtype):
 def step(logs):
     """A small training step, as StableHLO. `logs` gets the loss, the gradients and the step."""
     layers = [keras.Input([64]), keras.layers.Dense(256, "relu"), keras.layers.Dense(1)]
-    network, optimizer = keras.Sequential(layers), keras.optimizers.Adam()
-    weights, number = network.trainable_variables, tf.Variable(0, dtype=tf.int64)
+    network = keras.Sequential(layers)
+    optimizer = keras.optimizers.Adam()
+    weights = network.trainable_variables
+    number = tf.Variable(0, dtype=tf.int64)
     optimizer.build(weights)
 
     @tf.function(jit_compile=True, autograph=False)

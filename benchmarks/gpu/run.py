@@ -26,7 +26,8 @@ def load(text, device):
 def expected(values, buckets):
     """The counts for the buckets, NaN, +Inf and -Inf, by stock's formula."""
     wide = values.astype(np.float64)
-    finite, counts = wide[np.isfinite(wide)], np.zeros(buckets, np.int64)
+    finite = wide[np.isfinite(wide)]
+    counts = np.zeros(buckets, np.int64)
     if finite.size:
         position = (finite - finite.min()) / (np.ptp(finite) / buckets)
         counts = np.bincount(np.minimum(position.astype(int), buckets - 1), minlength=buckets)
@@ -47,13 +48,13 @@ def measure(bundle, device, rounds):
     copy = jax.jit(jax.numpy.copy)
     for content in inputs.CONTENTS:
         host = inputs.make(bundle["size"], content).astype(jax.numpy.dtype(bundle["dtype"]))
-        values, contenders = jax.device_put(host, device), {}
+        values = jax.device_put(host, device)
+        contenders = {}
         for name, program in programs.items():
             parts = np.split(host, bundles.MANY if name == bundles.SHIPPED[1] else 1)
             arrays = jax.device_put(parts, device)
-            action = contenders[name.replace("stock", "stock, compiled")] = partial(
-                program, *arrays
-            )
+            action = partial(program, *arrays)
+            contenders[name.replace("stock", "stock, compiled")] = action
             if name != "stock":
                 wanted = [expected(part, bundles.BUCKETS) for part in parts]
                 counts = np.asarray(action()[0])[:, -len(wanted[0]) :]
@@ -77,7 +78,8 @@ def main():
     parser.add_argument("--json", type=pathlib.Path, help="also write the rows here")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    found, device = bundles.load(args.kernels), jax.devices()[0]
+    found = bundles.load(args.kernels)
+    device = jax.devices()[0]
     rows = [row for bundle in found for row in measure(bundle, device, args.rounds)]
     title = f"ms a call; shipped: {bundles.SHIPPED[0]}; JAX {jax.__version__}"
     print(output.comparison(title, rows) + "\nEvery design's counts equal NumPy's.")

@@ -37,7 +37,8 @@ def _loss(quick):
         hidden = tf.concat([tf.nn.conv2d(*half, stride, padding) for half in halves], 3)
         hidden = tf.nn.relu(hidden + bias)
         hidden = tf.nn.max_pool2d(hidden, 3, 2, "VALID") if pools else hidden
-    logits = hidden = tf.reshape(hidden, [batch, -1])
+    logits = tf.reshape(hidden, [batch, -1])
+    hidden = logits
     for units in (4096, 4096, 1000):
         kernel, bias = _weights(hidden.shape[-1], units // shrink)
         logits = hidden @ kernel + bias

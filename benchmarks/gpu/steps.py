@@ -15,7 +15,8 @@ import safesummary
 from .. import resources, timing
 from . import models
 
-STEPS, ROUNDS = 30, 3
+STEPS = 30
+ROUNDS = 3
 
 
 class Logging(NamedTuple):
@@ -52,8 +53,10 @@ def _loss():
 
 
 def _loop(network, optimizer, batch, logging, jit):
-    step, every = tf.Variable(0, dtype=tf.int64), tf.Variable(1, dtype=tf.int64)
-    weights, loss_of = network.trainable_variables, _loss()
+    step = tf.Variable(0, dtype=tf.int64)
+    every = tf.Variable(1, dtype=tf.int64)
+    weights = network.trainable_variables
+    loss_of = _loss()
 
     @tf.function(jit_compile=jit)
     def train(inputs, labels):

@@ -43,7 +43,8 @@ def log(
     if writer is None:
         destination.warn_if_unreachable(name)
         return _tf.constant(False, tf.bool)
-    recorded, replica = summaries.recording(), _tf.replica_id()
+    recorded = summaries.recording()
+    replica = _tf.replica_id()
     if recorded is False or (replica and kind not in _MEASURED):
         return _tf.constant(False, tf.bool)
     tag = summaries.full_tag(coerce.name(name, kind)) if kind != "write_summary" else name
@@ -74,8 +75,12 @@ class _Request:
         make: Callable[[Context], Summary],
         compute: Callable[[], None],
     ) -> None:
-        self._context, self._step, self._make, self._compute = context, step, make, compute
-        self._call, self._guard = context.call, guard(context.call.tag)
+        self._context = context
+        self._step = step
+        self._make = make
+        self._compute = compute
+        self._call = context.call
+        self._guard = guard(context.call.tag)
 
     def log_eagerly(self) -> bool:
         self._compute()
@@ -83,7 +88,8 @@ class _Request:
         sink = None
         written = False
         with self._guard, _tf.without_op_callbacks():
-            step, summary = coerce.step(self._call, self._step), self._make(self._context)
+            step = coerce.step(self._call, self._step)
+            summary = self._make(self._context)
             sink = destination.default_sink()
             assert sink is not None
             pending = Pending(summary.series, summary.payload(), step)
@@ -94,12 +100,14 @@ class _Request:
 
     def trace(self, recorded: Bool, is_free: bool) -> Bool:
         """Unless its data `is_free`, all that the summary computes goes under its own condition."""
-        call, made = self._call, []
+        call = self._call
+        made = []
 
         def prepare() -> list[Any]:
             self._compute()
             with self._guard:
-                step, summary = coerce.step(call, self._step), self._make(self._context)
+                step = coerce.step(call, self._step)
+                summary = self._make(self._context)
                 payload = summary.payload()
                 is_in_branch = not is_free and recorded is not True
                 fields = list(map(packing.reduce_now, payload) if is_in_branch else payload)
@@ -110,9 +118,11 @@ class _Request:
         prepared = _tf.only_if(is_free or recorded, prepare)
         if not made:
             return False
-        [(summary, payload_type)], (step, conditions, fields) = made, prepared
+        [(summary, payload_type)] = made
+        step, conditions, fields = prepared
         checks = [(condition, fault) for condition, (_, fault) in zip(conditions, call.pending)]
-        record_if, line = id(summaries.state().is_recording), call.where or ""
+        record_if = id(summaries.state().is_recording)
+        line = call.where or ""
         with self._guard:
             payload = payload_type(*fields)
             traced.add(Pending(summary.series, payload, step, recorded, record_if, checks, line))
@@ -126,7 +136,8 @@ class _Request:
         with self._guard:
             refuse_in_xla()
             summaries.handle(summaries.state().writer)  # raises if it cannot be part of this graph
-            step, summary = coerce.step(self._call, self._step), self._make(self._context)
+            step = coerce.step(self._call, self._step)
+            summary = self._make(self._context)
             return self._call.checked(lambda: summary.write_in_graph(step), _skipped)
         return _skipped()
 

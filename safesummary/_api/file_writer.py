@@ -157,7 +157,8 @@ class FileWriter(_Stock):  # type: ignore[misc,valid-type]
             )
             return
         file = EventFile(str(logdir), filename_suffix or "", max_queue, flush_secs)
-        events = self._safesummary_events = EventWriter(str(logdir), file)
+        events = EventWriter(str(logdir), file)
+        self._safesummary_events = events
         events.announce(max_queue, flush_secs, filename_suffix)
         self._closed = False
         with guard(logdir, "add_graph"):

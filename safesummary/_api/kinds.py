@@ -21,7 +21,7 @@ _WAV = b"\x10\x0b"  # AudioPluginData(encoding=WAV)
 
 
 class Context(NamedTuple):
-    """Of one call of a summary function."""
+    """What is known of one call of a summary function, apart from its arguments."""
 
     call: Call
     options: Options
@@ -71,7 +71,8 @@ class HistogramSummary(_Measured):
     ) -> None:
         super().__init__(context, histogram_series(context.call.tag, context.options, description))
         values = coerce.numeric(context.call, data)
-        count = self._buckets = coerce.buckets(context.call, buckets)
+        count = coerce.buckets(context.call, buckets)
+        self._buckets = count
         self._to_bin = ToBin(
             values, tf.maximum(count, 1) if _tf.is_tensor(count) else max(count, 1)
         )
@@ -119,10 +120,12 @@ class ImageSummary(_Media):
     def __init__(
         self, context: Context, data: TensorLike, max_outputs: Int, description: str | None
     ) -> None:
-        call, remedy = context.call, "those pixels show no real colour"
+        call = context.call
+        remedy = "those pixels show no real colour"
         described = metadata("images", description)
         super().__init__(context, Series(call.tag, described, context.options, remedy))
-        images = self._values = coerce.numeric(call, data)
+        images = coerce.numeric(call, data)
+        self._values = images
         media.require_image(call, images, channels=(1, 2, 3, 4))
         limit = coerce.count(call, "max_outputs", max_outputs, 0)
         self._encode = lambda: media.encode_images(images, limit)
@@ -138,11 +141,13 @@ class AudioSummary(_Media):
         encoding: str | None,
         description: str | None,
     ) -> None:
-        call, remedy = context.call, "those samples carry no real sound"
+        call = context.call
+        remedy = "those samples carry no real sound"
         described = metadata("audio", description, _WAV)
         super().__init__(context, Series(call.tag, described, context.options, remedy))
         call.require(encoding in (None, "wav"), Fault("encoding", "unknown encoding", "used WAV"))
-        clips = self._values = coerce.numeric(call, data)
+        clips = coerce.numeric(call, data)
+        self._values = clips
         media.require_audio(call, clips)
         rate = tf.cast(tf.maximum(tf.round(coerce.sample_rate(call, sample_rate)), 1), tf.int32)
         limit = coerce.count(call, "max_outputs", max_outputs, 0)
@@ -158,7 +163,8 @@ class VerbatimSummary(Summary):
         self.series = Series(context.call.tag, b"", context.options)
         described = b"" if described is None else described
         serialized = getattr(described, "SerializeToString", lambda: described)()
-        self._tag, self._value = coerce.string(context.call, "tag", tag), coerce.dense(value)
+        self._tag = coerce.string(context.call, "tag", tag)
+        self._value = coerce.dense(value)
         self._metadata = coerce.string(context.call, "metadata", serialized)
 
     def payload(self) -> pending.Payload:

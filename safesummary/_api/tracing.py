@@ -27,7 +27,8 @@ def trace_on(
         profiler_outdir: where the profile goes. Before TensorFlow 2.16, `trace_export` takes this.
     """
     with guard("trace_on", "trace"):
-        _stock("trace_on")(graph, profiler, *[profiler_outdir] * (profiler_outdir is not None))
+        outdir = [] if profiler_outdir is None else [profiler_outdir]
+        _stock("trace_on")(graph, profiler, *outdir)
 
 
 @stands_in_for("v2.summary.trace_export")

@@ -163,7 +163,7 @@ def merge(
         name: of the op.
     """
     if not tf.executing_eagerly() and not tf.is_tensor(inputs):
-        inputs = [each for each in map(_reachable, inputs) if each is not None] or [""]
+        inputs = [summary for summary in map(_reachable, inputs) if summary is not None] or [""]
     return summaries.stock(v1.summary.merge)(inputs, collections, name)
 
 

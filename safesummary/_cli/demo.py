@@ -133,7 +133,8 @@ def _train_on_pairs() -> str:
     keras.utils.set_random_seed(0)
     first, second = np.random.randn(2, 512, 8).astype(np.float32)
     second[400] = first[400]
-    inputs, embed = [keras.Input([8]), keras.Input([8])], keras.layers.Dense(4)
+    inputs = [keras.Input([8]), keras.Input([8])]
+    embed = keras.layers.Dense(4)
     model = keras.Model(inputs, Distance(name="distance")(*map(embed, inputs)))
     model.compile("adam", "mse")
     model.fit([first, second], np.ones(512), shuffle=False, verbose=0)
@@ -144,7 +145,8 @@ def _train_on_pairs() -> str:
 
 
 def _describe_last_histogram(logdir: str) -> str:
-    tag, path = "layer2/kernel", os.path.join(logdir, max(os.listdir(logdir)))
+    tag = "layer2/kernel"
+    path = os.path.join(logdir, max(os.listdir(logdir)))
     events = map(v1.Event.FromString, records.read(path))
     step, tensor = [(e.step, v.tensor) for e in events for v in e.summary.value if v.tag == tag][-1]
     table = tf.make_ndarray(tensor)

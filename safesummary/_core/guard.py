@@ -42,7 +42,10 @@ class Fault(Exception):
         dropped: int | None = None,
     ) -> None:
         super().__init__(detail)
-        self.cause, self.detail, self.outcome, self.error = cause, detail, outcome, error
+        self.cause = cause
+        self.detail = detail
+        self.outcome = outcome
+        self.error = error
         self.dropped = int(outcome == SKIPPED) if dropped is None else dropped
 
     def fatal(self, settings: Options | None = None) -> bool:
@@ -93,7 +96,10 @@ class guard:
         `settings` are the options that a graph was traced with.
         """
         self.settings = settings
-        self.subject, self.cause, self.outcome, self.lenient = subject, cause, outcome, lenient
+        self.subject = subject
+        self.cause = cause
+        self.outcome = outcome
+        self.lenient = lenient
 
     def __enter__(self) -> None:
         pass

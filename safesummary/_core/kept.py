@@ -16,7 +16,9 @@ NOTE = "last_finite.txt"
 VERDICTS = "verdicts.jsonl"
 """In `DIRECTORY`: one `Verdict` a line, of which the last for a path holds. 0.2.0 wrote none."""
 
-SOUND, BLOWN_UP, NOT_FINITE = "sound", "blown up", "not finite"
+SOUND = "sound"
+BLOWN_UP = "blown up"
+NOT_FINITE = "not finite"
 
 
 class Verdict(NamedTuple):
@@ -49,7 +51,7 @@ def verdict_place(checkpoint: str) -> tuple[str, str]:
 
 
 def parse_verdicts(text: str) -> dict[str, Verdict]:
-    """By path. A line that a full disk has torn is passed over."""
+    """The verdicts by path. A line that a full disk has torn is passed over."""
     verdicts = {}
     for line in text.splitlines():
         with contextlib.suppress(ValueError, TypeError, KeyError):

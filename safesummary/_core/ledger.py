@@ -98,8 +98,10 @@ class Run:
         """Oldest first."""
         self.finite: set[str] = set()
         """The tags that have had a finite record."""
-        self.warned = self.counted = 0
-        """Of the tags that went bad together: all, and the unnamed ones that a message counted."""
+        self.warned = 0
+        """How many tags went bad together."""
+        self.counted = 0
+        """How many of those a message has counted without naming them."""
         self.verdict: Diverged | None = None
         """It waits here until the program next logs to this run."""
 
@@ -147,7 +149,8 @@ def status() -> Status:
                 seen = nonfinite.get(tag, NonFinite(None, None, 0, 0, 0, 0))
                 nonfinite[tag] = NonFinite(*seen[:2], *_add(seen[2:], more))
         result = Status(nonfinite, dict(_state.dropped))
-        result.findings, result.skipped_updates = tuple(_state.findings), _state.skipped_updates
+        result.findings = tuple(_state.findings)
+        result.skipped_updates = _state.skipped_updates
     return result
 
 
@@ -205,7 +208,7 @@ def streaks() -> dict[tuple[str, str], Streak]:
     collect()
     with lock:
         runs = list(_state.runs.items())
-        return {(name, tag): each for name, run in runs for tag, each in run.streaks.items()}
+        return {(name, tag): streak for name, run in runs for tag, streak in run.streaks.items()}
 
 
 def observe(
@@ -228,8 +231,11 @@ def observe(
         if limit and length + 1 >= limit and not state.verdict:
             first, streak = next(iter(state.streaks.items()))
             start = f" It began with '{first}'{messages.place(streak.since, run)}."
-            error = state.verdict = Diverged(tags.printable(messages.stopping(tag, limit) + start))
-            error.tag, error.step, error.run = first, streak.since, run
+            error = Diverged(tags.printable(messages.stopping(tag, limit) + start))
+            state.verdict = error
+            error.tag = first
+            error.step = streak.since
+            error.run = run
         return length + 1
 
 
@@ -260,7 +266,8 @@ def stop(run: str) -> None:
     """Raises the run's verdict, and starts counting afresh for a program that catches it."""
     with lock:
         state = _state.runs[run]
-        error, state.verdict = state.verdict, None
+        error = state.verdict
+        state.verdict = None
         if error:
             streaks = state.streaks
             streaks.update({tag: streak._replace(length=0) for tag, streak in streaks.items()})
@@ -277,7 +284,8 @@ def name_first_tags(nonfinite: dict[str, NonFinite]) -> str:
 
 @atexit.register
 def say_digest() -> None:
-    nonfinite, dropped = seen = status()
+    seen = status()
+    nonfinite, dropped = seen
     with lock:
         idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
         in_a_log = {*_state.logged, *_state.unwritten}

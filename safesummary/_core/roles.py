@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 
-LOSS, GRADIENT, WEIGHT, RATE, COUNTER = "loss", "gradient", "weight", "rate", "counter"
+LOSS = "loss"
+GRADIENT = "gradient"
+WEIGHT = "weight"
+RATE = "rate"
+COUNTER = "counter"
 
 # The first that matches holds, so that `gradients/dense/kernel` is no weight.
 _WORDS = {

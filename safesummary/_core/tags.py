@@ -12,7 +12,8 @@ LEAVES = (FRACTION, *KINDS)
 KIND_LABELS = ("NaN", "+Inf", "-Inf")
 
 # TensorBoard opens on the first group of tags, and "!" sorts before letters.
-OVERVIEW, ONSET = "!nonfinite/tags", "!nonfinite/onset"
+OVERVIEW = "!nonfinite/tags"
+ONSET = "!nonfinite/onset"
 
 _COMPANION = re.compile(rf"{PREFIX}(.*)/({FRACTION}|{'|'.join(KINDS)})", re.DOTALL)
 

@@ -16,7 +16,9 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
     A record is `accompanied` if a portable graph has made its companions and its warning.
     """
     series, step, time, tally, payload = record
-    tag, events, streak = series.tag, [], 0
+    tag = series.tag
+    events = []
+    streak = 0
     wanted = not series.replica
     with ledger.lock:
         if tally is not None:
@@ -91,9 +93,11 @@ def _scalar(tag: str, value: float, step: int | None, time: float) -> bytes:
 
 
 def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:
-    run, series = ledger.run_named(sink.run), record.series
+    run = ledger.run_named(sink.run)
+    series = record.series
     if len(run.streaks) == 1:  # the run had recovered, so this is a new outbreak
-        run.warned = run.counted = 0
+        run.warned = 0
+        run.counted = 0
     run.warned += 1
     if run.warned <= messages.MOST_NAMED:
         where = messages.place(record.step, sink.run)
@@ -102,7 +106,8 @@ def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:
 
 def _advance_overview(sink: Sink, record: Record) -> None:
     """The roll-up gets a point for each step, once that step's records are all in."""
-    step, run = record.step or 0, ledger.run_named(sink.run)
+    step = record.step or 0
+    run = ledger.run_named(sink.run)
     if sink.overview is None:
         sink.overview = Overview(step, record.time, 0)
         if ledger.is_first_time(sink.run, "onset"):

@@ -30,7 +30,9 @@ class _FunctionWriters:
 
 def current() -> Destination:
     """The destination of a summary that is being traced."""
-    writer, sink, (*_, graph) = summaries.default_writer(), default_sink(), calls.enclosing_graphs()
+    writer = summaries.default_writer()
+    sink = default_sink()
+    *_, graph = calls.enclosing_graphs()
     known = _tf.state_of(graph, _FunctionWriters)
     is_stock = sink is not None and sink.is_stock
     if is_stock:
@@ -39,9 +41,8 @@ def current() -> Destination:
         may_follow = writer not in known.made_default
     if (sink, may_follow) in known.destinations:
         return known.destinations[sink, may_follow]
-    destination = known.destinations[sink, may_follow] = Destination(
-        sink, may_follow and not is_stock
-    )
+    destination = Destination(sink, may_follow and not is_stock)
+    known.destinations[sink, may_follow] = destination
 
     def decide() -> None:
         # Stock does not say who made it the default, but its `as_default()` ends in a flush.
@@ -64,7 +65,8 @@ def default_sink() -> Sink | None:
 
 def set_default(writer: SummaryWriter, entering: bool) -> None:
     """Sets this thread's default writer, on entering or leaving an `as_default()`."""
-    summaries.state().writer, graph = writer, calls.function_graph()
+    summaries.state().writer = writer
+    graph = calls.function_graph()
     if graph is not None:
         made_default = _tf.state_of(graph, _FunctionWriters).made_default
         made_default[:] = [*made_default, writer] if entering else made_default[:-1]
@@ -95,8 +97,8 @@ def warn_if_unreachable(tag: object) -> None:
             detail = (
                 "its tf.function was traced with no default writer: set one before the first call"
             )
-            for each in unlogged:
-                report(each, Fault("no writer", detail, error=None))
+            for missed in unlogged:
+                report(missed, Fault("no writer", detail, error=None))
 
     if not unlogged:
         _tf.on_every_call(before_call)

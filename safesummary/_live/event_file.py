@@ -19,17 +19,24 @@ _RESUMES = "training goes on, and logging resumes in a new file when the fault c
 
 
 class EventFile(Sink):
-    """Only whole flushes reach the file, so a fault costs nothing that the backlog can hold."""
+    """A sink that writes a file of its own.
+
+    Only whole flushes reach the file, so a fault costs nothing that the backlog can hold.
+    """
 
     def __init__(self, logdir: str, suffix: str, max_queue: int, seconds: float) -> None:
         self.is_local = paths.is_local(logdir)
-        self._suffix, self._user_line = suffix, _tf.user_line()
+        self._suffix = suffix
+        self._user_line = _tf.user_line()
         self._strict = options.current().strict
-        self._written = self._files = 0
+        self._written = 0
+        self._files = 0
         self._file: Any = None
-        self._path, self._directory = "", os.path.abspath(logdir) if self.is_local else logdir
+        self._path = ""
+        self._directory = os.path.abspath(logdir) if self.is_local else logdir
         self._intact: os.stat_result | None = None
-        self._wants_file = self._resting = False
+        self._wants_file = False
+        self._resting = False
         self._last_write = 0.0
         # Flushing a remote file uploads it, so there only the program's own setting counts.
         period = min(seconds, max(max_queue, 1) * 0.1) if self.is_local else seconds
@@ -41,14 +48,18 @@ class EventFile(Sink):
 
     def open(self) -> None:
         """Makes the file now, as stock does, although there is nothing to write yet."""
-        self.closed, self._wants_file = False, True
+        self.closed = False
+        self._wants_file = True
         self.flush()
         self.raise_error()
 
     def _store(self, records: Backlog) -> None:
-        wants_file, self._wants_file = self._wants_file, False
-        resting, self._resting = self._resting, False
-        lost = error = None
+        wants_file = self._wants_file
+        self._wants_file = False
+        resting = self._resting
+        self._resting = False
+        lost = None
+        error = None
         if records or wants_file:
             lost = self._lost_file()
             error = self._write(records) or lost
@@ -73,7 +84,8 @@ class EventFile(Sink):
         except Exception as error:
             self._abandon_file()
             return error
-        self._written, self._last_write = self._written + count_own(records), time.monotonic()
+        self._written = self._written + count_own(records)
+        self._last_write = time.monotonic()
         records.clear()
         return None
 
@@ -83,7 +95,8 @@ class EventFile(Sink):
         self._files += 1
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
         name += f".p{self.number:06d}.{self._files:04d}{self._suffix}"
-        self._path, self._written = os.path.join(self._directory, name), 0
+        self._path = os.path.join(self._directory, name)
+        self._written = 0
         tf.io.gfile.makedirs(self._directory)
         self._file = tf.io.TFRecordWriter(self._path)
         version = v1.Event(wall_time=time.time(), file_version="brain.Event:2")
@@ -103,14 +116,17 @@ class EventFile(Sink):
         return FileNotFoundError("the event file was deleted or replaced")
 
     def _release(self) -> None:
-        file, self._file, self._intact = self._file, None, None
+        file = self._file
+        self._file = None
+        self._intact = None
         if file is not None:
             with contextlib.suppress(*_DISK_ERRORS):
                 file.close()
 
     def _abandon_file(self) -> None:
         """Cuts the failed flush off the file: a torn record would hide all that follows."""
-        opened, intact = self._file is not None, self._intact
+        opened = self._file is not None
+        intact = self._intact
         self._release()
         if opened and self.is_local:
             with contextlib.suppress(OSError):
@@ -131,7 +147,9 @@ def _rest_an_idle_file() -> None:
 
 def _count_in_file(path: str) -> int:
     summaries = (v1.Event.FromString(data).summary for data in records.read_whole(path))
-    return sum(1 for each in summaries if each.value and tags.PREFIX not in each.value[0].tag)
+    return sum(
+        1 for summary in summaries if summary.value and tags.PREFIX not in summary.value[0].tag
+    )
 
 
 def _is_at(path: str, file: os.stat_result) -> bool:

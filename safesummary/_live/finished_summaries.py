@@ -55,8 +55,9 @@ def notice(sink: Sink, summary: Proto, step: int | None, time: float, settings: 
 
 
 def _tally(value: Proto) -> Tally | None:
-    """Of a scalar's value, or of a histogram's two bounds, since its values are gone."""
-    form, plugin = value.WhichOneof("value"), value.metadata.plugin_data.plugin_name
+    """The tally of a scalar's value, or of a histogram's two bounds, since its values are gone."""
+    form = value.WhichOneof("value")
+    plugin = value.metadata.plugin_data.plugin_name
     if form == "simple_value":
         numbers = [value.simple_value]
     elif form == "histo":

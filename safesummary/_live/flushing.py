@@ -118,7 +118,9 @@ def _in_forked_child() -> None:
     writer_thread.forget()
     keep_runtime()
     for sink in all_sinks():
-        sink.withheld, sink.overview, sink.error = {}, None, None
+        sink.withheld = {}
+        sink.overview = None
+        sink.error = None
         sink.forget()  # or it would write its parent's events again
         sink.max_queue = 0  # a child often ends without any exit handler
 

@@ -13,13 +13,14 @@ from .sink import Sink
 
 
 class Destination:
-    """For a traced summary: the default writer of each call, or else the one it was traced with.
+    """Where a traced summary goes: to each call's default writer, or to that of its trace.
 
     A writer that the function itself makes the default always wins.
     """
 
     def __init__(self, sink: Sink | None, follows_call: bool) -> None:
-        self.sink, self.follows_call = sink, follows_call
+        self.sink = sink
+        self.follows_call = follows_call
 
     def resolve(self, sink_of_call: Sink | None) -> Sink | None:
         return sink_of_call if sink_of_call and self.follows_call else self.sink
@@ -34,15 +35,17 @@ class Entry(NamedTuple):
 
 
 class Layout:
-    """It holds no part of the graph, so that it can outlive it.
+    """Which numbers in the arrays belong to which summary.
 
+    It holds no part of the graph, so that it can outlive it.
     The arrays come group by group, one for each `record_if`. Where a group was reduced in a
     branch, its first array says whether that ran.
     """
 
     def __init__(self, groups: list[tuple[Packing, bool]], entries: list[Entry]) -> None:
         """`groups` holds each one's packing, and whether it has a branch."""
-        self._groups, self._entries = groups, entries
+        self._groups = groups
+        self._entries = entries
         self.destinations = list(dict.fromkeys(entry.destination for entry in entries))
         self.flushed = [x.destination.sink for x in entries if x.template.payload_type is Flush]
         self.waits_for_records = any(
@@ -53,10 +56,12 @@ class Layout:
         return len(self._entries)
 
     def receive(self, arrays: Sequence[np.ndarray], sink_of_call: Sink | None, time: float) -> None:
-        fields, start = [], 0
+        fields = []
+        start = 0
         for packing, has_branch in self._groups:
             recorded = not has_branch or arrays[start]
-            first, start = start + has_branch, start + has_branch + len(packing)
+            first = start + has_branch
+            start = start + has_branch + len(packing)
             fields.append(packing.unpack(arrays[first:start]) if recorded else None)
         for template, destination, group, pick in self._entries:
             found = fields[group]

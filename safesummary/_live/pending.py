@@ -65,7 +65,8 @@ class Verbatim(NamedTuple):
     serialized: Field
 
     def write(self, sink: Sink, series: Series, step: int, time: float) -> bool:
-        tag, metadata = tf.compat.as_str(self.tag), tf.compat.as_bytes(self.metadata)
+        tag = tf.compat.as_str(self.tag)
+        metadata = tf.compat.as_bytes(self.metadata)
         written = event(tag, metadata, self.serialized, step, time)
         sink.put(written)
         finished_summaries.notice(
@@ -95,7 +96,8 @@ class Message:
     """Numbers that are no summary, for a function that takes them with the call's sink, if any."""
 
     def __init__(self, receive: Callable[[Sink | None, list[Any]], None], *fields: Field) -> None:
-        self._receive, self._fields = receive, fields
+        self._receive = receive
+        self._fields = fields
 
     def __iter__(self) -> Iterator[Field]:
         return iter((self._receive, *self._fields))
@@ -133,8 +135,10 @@ class Template:
     def __init__(
         self, series: Series, payload_type: type[Payload], faults: list[Fault], user_line: str
     ) -> None:
-        self.series, self.payload_type = series, payload_type
-        self._faults, self._user_line = faults, user_line
+        self.series = series
+        self.payload_type = payload_type
+        self._faults = faults
+        self._user_line = user_line
 
     def complete(self, fields: Sequence[Any], sink: Sink | None, time: float) -> bool:
         """Returns whether the payload was written. An error under `strict` waits on the sink."""

@@ -27,7 +27,8 @@ from . import queued
 from .layout import Layout
 from .sink import Sink
 
-ROWS, WIDTH = 1 << 16, 32
+ROWS = 1 << 16
+WIDTH = 32
 RESERVED_ROWS = ROWS // 8
 """These last rows are for frames with non-finite values, so that an overflow hides no onset."""
 CALL_ROWS = (ROWS - RESERVED_ROWS) // 2
@@ -43,7 +44,9 @@ class FrameFormat:
     """One kind of frame: its `number`, the index of its call, and then the layout's arrays."""
 
     def __init__(self, layout: Layout, arrays: list[tuple[np.dtype, tuple[int, ...]]]) -> None:
-        self.layout, self.number, self._arrays = layout, next(_format_numbers), arrays
+        self.layout = layout
+        self.number = next(_format_numbers)
+        self._arrays = arrays
         self._ends = list(itertools.accumulate([2, *(int(np.prod(x)) for _, x in arrays)]))
         self.rows = -(-self._ends[-1] // WIDTH)
         _formats[self.number] = self
@@ -93,7 +96,9 @@ class Ring:
         self._positions: collections.deque[tuple[int, int]] = collections.deque()
         """Pairs of a row and an order number: frames from that row on follow that job."""
         self._frames: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
-        self._fetched = self._dropped = self._last_order = 0
+        self._fetched = 0
+        self._dropped = 0
+        self._last_order = 0
         self._add_indices()
 
     def has_room(self, most_rows: int) -> bool:
@@ -162,7 +167,8 @@ class Ring:
                 self._fetched = end
                 self._split(rows, first)
         self._pass(end)
-        lost, self._dropped = dropped - self._dropped, dropped
+        lost = dropped - self._dropped
+        self._dropped = dropped
         if lost:
             detail = "one call logged more under XLA than can be kept until it returns"
             outcome = "dropped its latest records, the finite ones first"
@@ -172,13 +178,16 @@ class Ring:
     def _split(self, rows: np.ndarray, position: int) -> None:
         while len(rows):
             number, index = rows[0, :2].tolist()
-            kind, call = _formats[number], self._calls[index]
+            kind = _formats[number]
+            call = self._calls[index]
             self._pass(position)
             self._last_order = max(self._last_order, call.order)
-            words, called_at = rows[: kind.rows].ravel(), call.time or time.time()
+            words = rows[: kind.rows].ravel()
+            called_at = call.time or time.time()
             job = functools.partial(kind.receive, words, call.sink, called_at)
             self._frames.append((self._last_order, job))
-            rows, position = rows[kind.rows :], position + kind.rows
+            rows = rows[kind.rows :]
+            position = position + kind.rows
 
     def _pass(self, position: int) -> None:
         while self._positions and self._positions[0][0] <= position:

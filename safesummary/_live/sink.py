@@ -62,15 +62,25 @@ class Sink:
     """Whether `take_foreign_events` may give any."""
 
     def __init__(self, run: str, max_queue: int, period: float) -> None:
-        self.run, self.number, self.max_queue = run, next(_numbers), max_queue
-        self.period, self.due = period, time.monotonic() + period
+        self.run = run
+        self.number = next(_numbers)
+        self.max_queue = max_queue
+        self.period = period
+        self.due = time.monotonic() + period
         self.withheld: dict[str, Record] = {}
         self.overview: Overview | None = None
         self.error: Exception | None = None
-        self.closed = self.resumed = self._closing = self._refused = False
+        self.closed = False
+        self.resumed = False
+        self._closing = False
+        self._refused = False
         self._backlog: Backlog = collections.deque()
-        self._backlog_bytes = self._queued = self._storing = 0
-        self.promised = self.delivered = self.last_call = 0
+        self._backlog_bytes = 0
+        self._queued = 0
+        self._storing = 0
+        self.promised = 0
+        self.delivered = 0
+        self.last_call = 0
         self._listener: Listener | None = None
         self.disk = Worker(self._work)
         _by_number[self.number] = self
@@ -132,11 +142,13 @@ class Sink:
 
     def close(self) -> None:
         """Asks for the last flush. What cannot be written then is counted as dropped."""
-        self.closed = self._closing = True
+        self.closed = True
+        self._closing = True
         self.disk.wake()
 
     def raise_error(self) -> None:
-        error, self.error = self.error, None
+        error = self.error
+        self.error = None
         if error:
             raise error
 
@@ -145,7 +157,8 @@ class Sink:
         with ledger.lock:
             count = count_own(self._backlog)
             self._backlog.clear()
-            self._backlog_bytes = self._queued = 0
+            self._backlog_bytes = 0
+            self._queued = 0
         return count
 
     def _store(self, records: Backlog) -> None:
@@ -157,11 +170,14 @@ class Sink:
 
     def _work(self) -> None:
         with ledger.lock:
-            closing, self._closing = self._closing, False
-            records, self._backlog = self._backlog, collections.deque()
+            closing = self._closing
+            self._closing = False
+            records = self._backlog
+            self._backlog = collections.deque()
             size = self._backlog_bytes
             self._storing = self._queued
-            self._backlog_bytes = self._queued = 0
+            self._backlog_bytes = 0
+            self._queued = 0
         try:
             self._store(records)
         except Exception as error:  # only `strict` lets one out

@@ -16,16 +16,18 @@ from .sink import Backlog, events_of
 
 
 class StockSink(RelayingSink):
-    """Such a writer does not tell its directory. Its `flush` is replaced, to wait for us first."""
+    """The sink of one stock writer, whose `flush` it replaces with one that waits for us."""
 
     is_stock = True
 
     def __init__(self, writer: SummaryWriter) -> None:
-        self._handle, self._writer = summaries.handle(writer), weakref.ref(writer)
+        self._handle = summaries.handle(writer)
+        self._writer = weakref.ref(writer)
         super().__init__("", max_queue=0, period=1.0)
-        self.run = f"stock writer {self.number}"
+        self.run = f"stock writer {self.number}"  # it does not tell its directory
         weakref.finalize(writer, setattr, self, "closed", True).atexit = False
-        owner, stock_flush = self._writer, type(writer).flush
+        owner = self._writer
+        stock_flush = type(writer).flush
 
         def flush() -> object:  # closing the writer and leaving `as_default()` come here too
             if _tf.in_xla():

@@ -40,21 +40,25 @@ exiting = False
 
 
 class Worker:
-    """With a `period` it also runs unasked. Without one, its thread ends when it is idle.
+    """A function, and the thread that runs it on request.
+
+    With a `period` it also runs unasked. Without one, its thread ends when it is idle.
 
     Attributes:
         is_awaited: during a run of the function, whether some thread is waiting for the worker.
     """
 
     def __init__(self, work: Callable[[], None], period: float | None = None) -> None:
-        self._work, self._period = work, period
+        self._work = work
+        self._period = period
         self._reset()
         _workers[id(self)] = self
 
     def _reset(self) -> None:
         self._requests: queue.SimpleQueue[threading.Lock | None] = queue.SimpleQueue()
         """Each is None, or the lock on which its caller waits."""
-        self._serving, self._working = threading.Lock(), threading.RLock()
+        self._serving = threading.Lock()
+        self._working = threading.RLock()
         self._began: float | None = None
         self._turn_ends = 0.0
         self.is_awaited = False
@@ -99,7 +103,8 @@ class Worker:
 
     def _serve(self, patience: float) -> None:
         while self._serving.acquire(blocking=False):
-            outer, _this_thread.worker = _this_thread.worker, self
+            outer = _this_thread.worker
+            _this_thread.worker = self
             try:
                 while self._serve_once(0 if exiting else patience):
                     pass
@@ -111,7 +116,8 @@ class Worker:
 
     def _serve_once(self, patience: float) -> bool:
         """False if nobody asked, and the thread may end."""
-        requests, take = [], self._requests.get_nowait
+        requests = []
+        take = self._requests.get_nowait
         with contextlib.suppress(queue.Empty):
             # On Python 3.7 a timeout of 0 can wait for ever.
             requests.append(self._requests.get(timeout=patience) if patience else take())
@@ -169,7 +175,8 @@ def _pause_for_fork() -> None:
 
 
 def _resume_in_parent() -> None:
-    paused, _this_thread.paused = _this_thread.paused, ()
+    paused = _this_thread.paused
+    _this_thread.paused = ()
     for worker in paused:
         with contextlib.suppress(RuntimeError):  # its disk was stalled, or Ctrl-C came first
             worker._working.release()

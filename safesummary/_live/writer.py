@@ -85,7 +85,8 @@ class Writer(summaries.summary_ops_v2.SummaryWriter):
 
 class _Default:
     def __init__(self, writer: Writer, step: Int | None) -> None:
-        self._writer, self._step = writer, step
+        self._writer = writer
+        self._step = step
 
     def __enter__(self) -> Writer:
         state = summaries.state()

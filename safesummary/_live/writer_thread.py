@@ -55,11 +55,15 @@ def hand_over(
         queue_foreign_events(sink)
     # A job that comes in the middle of a compiled call goes between that call's frames.
     running = ring.running()
-    own = {each for each, call in running if not call.sinks.isdisjoint(sinks)}
-    positions = [(each, each.next_row()) for each in own if replica in (None, each.replica)]
+    own = {device_ring for device_ring, call in running if not call.sinks.isdisjoint(sinks)}
+    positions = [
+        (device_ring, device_ring.next_row())
+        for device_ring in own
+        if replica in (None, device_ring.replica)
+    ]
     order = enqueue(job)
-    for each, position in positions:
-        each.put_after(position, order)
+    for device_ring, position in positions:
+        device_ring.put_after(position, order)
     _queued_bytes += size + JOB_BYTES
     at_once = [sink for sink in sinks if sink.stores_at_once()]
     # A thread that is only waiting for a running call is not behind.
@@ -119,9 +123,9 @@ def _round() -> None:
     due: list[tuple[int, Job]] = []
     while _jobs and _jobs[0][0] < limit:
         due.append(_jobs.popleft())
-    for each in ring.all_rings():
+    for device_ring in ring.all_rings():
         with guard("xla", lenient=True):
-            due += each.take_frames(limit)
+            due += device_ring.take_frames(limit)
     due.sort(key=operator.itemgetter(0))
     for _, job in due:
         with _last_resort:

@@ -16,7 +16,7 @@ NONFINITE_SLOTS = 3
 
 
 class Binned(NamedTuple):
-    """For one tensor, or with a further first axis for many.
+    """The range and the counts of one tensor, or with a further first axis those of many.
 
     It is packed into one vector for each tensor wherever it leaves a function or a device.
     """
@@ -45,7 +45,7 @@ class Binned(NamedTuple):
     def pack(self) -> Numbers:
         if not is_tensor(self.counts):
             return np.concatenate([np.stack(self[:2], -1), self.counts, self.nonfinite], -1)
-        counts = (tf.cast(each, tf.float64) for each in (self.counts, self.nonfinite))
+        counts = (tf.cast(part, tf.float64) for part in (self.counts, self.nonfinite))
         return tf.concat([tf.stack([self.low, self.high], -1), *counts], -1)
 
     def without_padding(self, padding: Numbers) -> Binned:

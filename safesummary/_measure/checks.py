@@ -21,7 +21,8 @@ class Checks:
     """Stock's two APIs raise different errors for one mistake, and `strict` follows them."""
 
     def __init__(self, tag: String, where: str | None = None) -> None:
-        self.tag, self.where = tag, where
+        self.tag = tag
+        self.where = where
         self.pending: list[tuple[Tensor, Fault]] = []
 
     def report(self, fault: Fault) -> None:

@@ -145,7 +145,8 @@ def buckets(call: Checks, value: TensorLike) -> Int:
     usable = usable if dtype.is_integer else False
     detail = f"buckets is not an integer of at most {MAX_BUCKETS}"
     if _tf.is_tensor(usable) and _tf.in_xla():
-        usable, detail = False, "buckets must be a constant under XLA"
+        usable = False
+        detail = "buckets must be a constant under XLA"
     call.require(usable, Fault("buckets", detail, f"used {DEFAULT_BUCKETS}", TypeError))
     if _tf.is_tensor(usable):
         return tf.where(usable, tf.maximum(number, 0), tf.constant(DEFAULT_BUCKETS, tf.int64))
@@ -163,7 +164,8 @@ def count(call: Checks, argument: str, value: TensorLike, least: int) -> Int:
 
 def sample_rate(call: Checks, value: TensorLike) -> Tensor:
     """A positive float64 scalar."""
-    tensor, detail = dense(value), "sample_rate is not one positive number"
+    tensor = dense(value)
+    detail = "sample_rate is not one positive number"
     fault = Fault("sample_rate", detail, error=ValueError if _is_real(tensor.dtype) else TypeError)
     call.require(_is_real(tensor.dtype), fault)
     single, rate = _only_element(tf.cast(tensor, tf.float64))
@@ -218,7 +220,8 @@ def _concatenate(call: Checks, items: Iterable[TensorLike]) -> Values:
 
 
 def _magnitudes(tensor: Tensor) -> Tensor:
-    real, imaginary = tf.math.real(tensor), tf.math.imag(tensor)
+    real = tf.math.real(tensor)
+    imaginary = tf.math.imag(tensor)
     finite = tf.math.is_finite(real) & tf.math.is_finite(imaginary)
     # The magnitude of finite parts can overflow, and that of (Inf, NaN) hides the NaN.
     bounded = tf.minimum(tf.abs(tensor), tf.constant(real.dtype.max, real.dtype))

@@ -27,7 +27,8 @@ def cut(tensors: Sequence[Values], width: int) -> Cut:
     """The tensors' sizes must be known."""
     sizes = np.array([tensor.shape.num_elements() for tensor in tensors], np.int64)
     rooms = np.array([padded(size, width) for size in sizes], np.int64)
-    padding, flat = rooms - sizes, tf.constant([-1])
+    padding = rooms - sizes
+    flat = tf.constant([-1])
     fills = {count: tf.fill([count], np.float32("nan")) for count in set(padding.tolist())}
     pieces = []
     for tensor, count in zip(tensors, padding.tolist()):

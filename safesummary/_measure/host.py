@@ -27,13 +27,16 @@ class Counted(NamedTuple):
 
 def binned(rows: np.ndarray, buckets: int) -> Binned:
     """For each row of a matrix."""
-    slots_per_row, bounds = buckets + NONFINITE_SLOTS, np.zeros((2, len(rows)))
+    slots_per_row = buckets + NONFINITE_SLOTS
+    bounds = np.zeros((2, len(rows)))
     if not rows.size:
         return Binned.of_slots(bounds[0], bounds[1], np.zeros((len(rows), slots_per_row)))
     with np.errstate(all="ignore"):
-        values, bad = rows.astype(np.float64), None
+        values = rows.astype(np.float64)
+        bad = None
         low, high = bounds
-        low[:], high[:] = rows.min(1), rows.max(1)
+        low[:] = rows.min(1)
+        high[:] = rows.max(1)
         if not all(map(math.isfinite, bounds.ravel().tolist())):
             bad = ~np.isfinite(values)
             kinds = buckets + (values[bad] > 0) + 2 * (values[bad] < 0)
@@ -46,7 +49,9 @@ def binned(rows: np.ndarray, buckets: int) -> Binned:
             for array in (values, bounds):  # TensorFlow flushes denormals to zero
                 array[abs(array) < tiny] = 0
             scale = np.where(np.isfinite(high - low), 1, 0.25)
-            values, low, high = values * scale[:, None], low * scale, high * scale
+            values = values * scale[:, None]
+            low = low * scale
+            high = high * scale
         values -= low[:, None]
         values /= ((high - low) / buckets)[:, None]
         slots = np.fmin(values, buckets - 1, out=values).astype(np.intp)  # 0/0 is the last too
@@ -60,15 +65,20 @@ def binned(rows: np.ndarray, buckets: int) -> Binned:
 
 def counted(many: Binned) -> list[Counted]:
     """The tables and tallies of many tensors, in one pass."""
-    low, high, (tensors, buckets) = many.low[:, None], many.high[:, None], many.counts.shape
+    low = many.low[:, None]
+    high = many.high[:, None]
+    tensors, buckets = many.counts.shape
     # Both operands are halved first, because the span itself may overflow.
     is_wide = high / 2 - low / 2 > np.finfo(np.float64).max / 2
     scale = np.where(is_wide, 0.25, 1.0) if is_wide.any() else 1.0
     tables = np.empty((tensors, buckets, 3))
     edges = np.arange(buckets) * ((high * scale - low * scale) / buckets) + low * scale
-    tables[:, :, 0] = edges = edges / scale
-    tables[:, :-1, 1], tables[:, :, 2] = edges[:, 1:], many.counts
-    tables[:, 0, 0], tables[:, -1, 1] = many.low, many.high
+    edges = edges / scale
+    tables[:, :, 0] = edges
+    tables[:, :-1, 1] = edges[:, 1:]
+    tables[:, :, 2] = many.counts
+    tables[:, 0, 0] = many.low
+    tables[:, -1, 1] = many.high
     sizes = (many.counts.sum(1) + many.nonfinite.sum(1)).astype(np.int64).tolist()
     tallies = list(map(_all_finite, sizes))
     for index in np.flatnonzero(many.nonfinite.any(1)):

@@ -55,7 +55,10 @@ def finite_range(values: Values, parts: int = 1) -> list[Tensor]:
     XLA vectorises a comparison of equal `parts` of the vector on a CPU, but not a reduction.
     """
     values = widen(values)
-    low, high = top, bottom = [tf.constant(x * values.dtype.max, values.dtype) for x in (1, -1)]
+    top = tf.constant(values.dtype.max, values.dtype)
+    bottom = tf.constant(-values.dtype.max, values.dtype)
+    low = top
+    high = bottom
     for part in tf.split(values, parts) if parts > 1 else [values]:
         low = tf.where((part < low) & (part >= bottom), part, low)
         high = tf.where((part > high) & (part <= top), part, high)
@@ -145,10 +148,12 @@ def _or_kind(values: Tensor, finite: Tensor, bucket: Tensor, buckets: Int) -> Te
 
 
 def grid(low: Tensor, high: Tensor, buckets: Int, dtype: DType) -> Grid:
-    one, scale = tf.ones([], tf.float64), None
+    one = tf.ones([], tf.float64)
+    scale = None
     if dtype == tf.float64:
         scale = tf.where(high / 2 - low / 2 > FLOAT64_MAX / 2, one / 4, one)
-        low, high = low * scale, high * scale
+        low = low * scale
+        high = high * scale
     # Not a constant divisor, for the reason given in `bucket_slots`.
     return Grid(scale, low, (high - low) / tf.where(high > low, tf.cast(buckets, tf.float64), one))
 

@@ -57,7 +57,7 @@ def encode_audio(clips: Tensor, sample_rate: Int, max_outputs: Int) -> Tensor:
 
 
 def _with_rank(tensor: Tensor, rank: int) -> Tensor:
-    """Not `ensure_shape`, from which Grappler would conclude that our check always passes."""
+    """The tensor with a known rank. From `ensure_shape`, Grappler would drop our check."""
     shape = tf.shape(tensor)
     return tf.reshape(tensor, [shape[axis] for axis in range(rank)])
 

@@ -133,8 +133,11 @@ def _route(field: Field, loads: dict[Hashable, list[int]]) -> tuple[_Bundle, Ten
     """`loads` holds, by device, how many values each matrix has so far."""
     route = _Route.AS_IT_IS
     if isinstance(field, ToBin):
-        route, (values, buckets) = _Route.BINNED_ALONE, field
-        size, plan, in_xla = values.shape.num_elements(), reduce.plan_for(values), _tf.in_xla()
+        route = _Route.BINNED_ALONE
+        values, buckets = field
+        size = values.shape.num_elements()
+        plan = reduce.plan_for(values)
+        in_xla = _tf.in_xla()
         device = "" if in_xla else devices.device_of(values)
         if size is not None and isinstance(buckets, int):
             is_small = plan.blocks == (0,) and not plan.gpu

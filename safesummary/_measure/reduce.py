@@ -46,7 +46,8 @@ def fetch_binned(values: Values, buckets: int) -> Binned:
 
 def binned(values: Values, buckets: Int) -> Tensor:
     """A packed `Binned`. `buckets` is at least 1."""
-    eager, size = tf.executing_eagerly(), values.shape.num_elements()
+    eager = tf.executing_eagerly()
+    size = values.shape.num_elements()
     if eager and size < HOST_LIMIT and "CPU" in values.device:
         return tf.constant(fetch_binned(values, buckets).pack()[0])
     plan = plan_for(values)
@@ -124,7 +125,8 @@ def _filled(values: Values, padding: Int, buckets: int, gpu: bool) -> Tensor:
 def _compiled(values: Values, padding: Tensor, buckets: int, gpu: bool) -> list[Tensor]:
     if gpu:  # a tensor that was too large to copy is filled up here, where that takes no memory
         more = -tf.size(values) % rows.WIDTH
-        values, padding = _pad(values, more), padding + more
+        values = _pad(values, more)
+        padding = padding + more
     return [Binned.unpack(_whole(values, buckets, gpu, True)[0]).without_padding(padding).pack()]
 
 
@@ -132,7 +134,8 @@ def _whole(values: Values, buckets: Int, gpu: bool, even: bool) -> list[Tensor]:
     """Both passes at once. An `even` vector is being compiled, and is a whole number of rows."""
     if gpu and rows.fits(values, buckets):
         return [rows.binned([tf.reshape(values, [-1, rows.WIDTH]) if even else values], buckets)[0]]
-    values, fast = tf.reshape(values, [-1]), even and not gpu
+    values = tf.reshape(values, [-1])
+    fast = even and not gpu
     low, high = kernels.or_zero(*_range(values, fast))
     lanes = GPU_LANES if gpu and even and buckets <= rows.MAX_BUCKETS else 1
     return [Binned.of_slots(low, high, *_counts(values, low, high, buckets, fast, lanes)).pack()]
@@ -142,7 +145,8 @@ def _swept(values: Values, buckets: Int, plan: Plan) -> list[Tensor]:
     def both_passes(block: int) -> Tensor:
         if not block:
             return _whole(values, buckets, False, False)[0]
-        fast, merges = plan.jit and not plan.gpu, [tf.minimum, tf.maximum]
+        fast = plan.jit and not plan.gpu
+        merges = [tf.minimum, tf.maximum]
         low, high = kernels.or_zero(*_sweep(_range, merges, values, plan, block, fast))
         (counts,) = _sweep(_counts, [tf.add], values, plan, block, low, high, buckets, fast, 1)
         padding = -tf.size(values, tf.int64) % block

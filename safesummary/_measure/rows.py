@@ -22,7 +22,8 @@ MAX_BUCKETS = 128
 """The second pass compares each value with every edge, so more buckets take the scatter."""
 
 # A float's rank is an int32 that sorts as the float does.
-_INF, _LEAST_NORMAL = 0x7F800000, 0x00800000
+_INF = 0x7F800000
+_LEAST_NORMAL = 0x00800000
 _MAX = np.finfo(np.float32).max
 
 
@@ -47,7 +48,8 @@ def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
 
     # XLA would store anything that was computed from the values before the second pass.
     low, high = (bound[:, None] for bound in kernels.row_ranges(floats))
-    low, high = per_tensor(low, tf.reduce_min, _MAX), per_tensor(high, tf.reduce_max, -_MAX)
+    low = per_tensor(low, tf.reduce_min, _MAX)
+    high = per_tensor(high, tf.reduce_max, -_MAX)
     low, high = (tf.where(low <= high, _rank(bound), 0) for bound in (low, high))
 
     # Where each starts: -Inf, the buckets and +Inf. A NaN reaches none.
@@ -57,7 +59,8 @@ def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     reached = tf.reduce_sum(tf.cast(floats[:, None, :] >= starts[:, :, None], tf.int32), 2)
     reached = per_tensor(tf.cast(reached, tf.int64), tf.reduce_sum, 0)
     sizes = tf.stack([tf.size(tensor, tf.int64) for tensor in tensors])[:, None]
-    nan, counts = sizes - reached[:, :1], reached[:, :-1] - reached[:, 1:]
+    nan = sizes - reached[:, :1]
+    counts = reached[:, :-1] - reached[:, 1:]
     nonfinite = tf.concat([nan, reached[:, -1:], counts[:, :1]], 1)
     return Binned(_value(low)[:, 0], _value(high)[:, 0], counts[:, 1:], nonfinite).pack()
 
@@ -83,9 +86,11 @@ def _value(ranks: Tensor) -> Tensor:
 def _inner_edges(low: Tensor, high: Tensor, buckets: int) -> Tensor:
     """For each bucket but the first, the least rank that stock puts in it or above."""
     number = tf.constant(np.arange(1.0, buckets)[None])
-    start, span = _value(low), _value(high) - _value(low)
+    start = _value(low)
+    span = _value(high) - _value(low)
     below = tf.zeros_like(number, tf.int64) + tf.cast(low, tf.int64) - 1
-    top, one = tf.cast(high, tf.int64), tf.ones([], tf.float64)
+    top = tf.cast(high, tf.int64)
+    one = tf.ones([], tf.float64)
     # XLA rewrites division by a constant, a broadcast or a quotient, which changes its rounding.
     # It cannot see through a condition, though this one always holds.
     always = span + number > 0

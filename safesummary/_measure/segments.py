@@ -18,13 +18,14 @@ WIDTH = 64
 
 def binned(tensors: Sequence[Values], buckets: int) -> Tensor:
     """A packed `Binned` for each tensor."""
-    (matrix, owners, padding), count = cutting.cut(tensors, WIDTH), len(tensors)
+    matrix, owners, padding = cutting.cut(tensors, WIDTH)
+    count = len(tensors)
     low, high = kernels.row_ranges(matrix)
     low = tf.cast(tf.math.unsorted_segment_min(low, owners, count), tf.float64)
     high = tf.cast(tf.math.unsorted_segment_max(high, owners, count), tf.float64)
     low, high = kernels.or_zero(low, high)
     _, start, width = kernels.grid(low, high, buckets, tf.float32)
-    of_rows = kernels.Grid(None, *(tf.gather(each, owners)[:, None] for each in (start, width)))
+    of_rows = kernels.Grid(None, *(tf.gather(figure, owners)[:, None] for figure in (start, width)))
     slots = tf.cast(kernels.bucket_slots(matrix, of_rows, buckets), tf.int32)
     length = buckets + NONFINITE_SLOTS
     counts = kernels.count(slots + (owners * length).astype("int32")[:, None], count * length)

@@ -65,16 +65,18 @@ def stats(tensor: TensorLike) -> Stats:
         packed = [tf.reshape(reduce.binned(values, 1), shape) for values in _numbers(tensor)]
         low, high, in_bucket, kinds = Binned.unpack(tf.stop_gradient(tf.stack(packed)))
         counts = [in_bucket[:, 0], *tf.unstack(kinds, axis=1)]
-        some, top = counts[0] > 0, tf.ones_like(low) * tf.float64.max
+        some = counts[0] > 0
+        top = tf.ones_like(low) * tf.float64.max
         bounds = tf.reduce_min(tf.where(some, low, top)), tf.reduce_max(tf.where(some, high, -top))
         nan = tf.constant(float("nan"), tf.float64)
-        finite, *nonfinite = (tf.cast(tf.reduce_sum(each), tf.int64) for each in counts)
+        finite, *nonfinite = (tf.cast(tf.reduce_sum(part), tf.int64) for part in counts)
         bounded = (tf.where(finite > 0, bound, nan) for bound in bounds)
         return Stats(tf.add_n([finite, *nonfinite]), *nonfinite, *bounded)
 
 
 def _numbers(nest: TensorLike) -> list[Values]:
-    found, detail = [], "got an empty nest"
+    found = []
+    detail = "got an empty nest"
     for leaf in _leaves(nest):
         try:
             found.append(coerce.numeric(_Quiet("stats"), leaf))

@@ -51,5 +51,5 @@ def _has_ptxas(version: tuple[int, ...]) -> bool:
     toolkits = [*named[-1:], _SYSTEM_TOOLKIT]
     if version >= (2, 15):  # `pip install tensorflow[and-cuda]` puts one beside TensorFlow
         toolkits.append(os.path.join(tf.sysconfig.get_lib(), os.pardir, "nvidia", "cuda_nvcc"))
-    directories = [*os.get_exec_path(), *(os.path.join(each, "bin") for each in toolkits)]
+    directories = [*os.get_exec_path(), *(os.path.join(toolkit, "bin") for toolkit in toolkits)]
     return shutil.which("ptxas", path=os.pathsep.join(directories)) is not None

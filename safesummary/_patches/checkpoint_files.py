@@ -26,7 +26,7 @@ def parts(path: str) -> list[str]:
     directory, name = os.path.split(path)
     own = re.compile(rf"{re.escape(name)}({_TENSOR_FILE}|\.meta)?")
     names = gfile.listdir(directory or ".") if gfile.isdir(directory or ".") else []
-    files = (path + each[len(name) :] for each in names if own.fullmatch(each))
+    files = (path + entry[len(name) :] for entry in names if own.fullmatch(entry))
     return [file for file in files if not gfile.isdir(file)]
 
 

@@ -85,9 +85,9 @@ def last_finite() -> str | None:
     return _newest[-1] if _newest else None
 
 
-def protect(saver: object, describe: Callable[[], Saving | None], save: Callable[[], T]) -> T:
+def protect(saver: object, plan_saving: Callable[[], Saving | None], save: Callable[[], T]) -> T:
     """Runs the program's own `save`, whose result and errors pass through."""
-    protection = Protection(saver, describe)
+    protection = Protection(saver, plan_saving)
     protection.check()
     return protection.record(save())
 
@@ -95,12 +95,12 @@ def protect(saver: object, describe: Callable[[], Saving | None], save: Callable
 class Protection:
     """The two halves of `protect`, for a saver that has a better moment for the first."""
 
-    def __init__(self, saver: object, describe: Callable[[], Saving | None]) -> None:
+    def __init__(self, saver: object, plan_saving: Callable[[], Saving | None]) -> None:
         self._saver = saver
         self._saving: Saving | None = None
         if options.current().keep_last_finite:
             with _guard():
-                saving = describe()
+                saving = plan_saving()
                 if saving:
                     self._written = files.modified(saving.path) if saving.path else None
                     self._series = _series_of(saving)
@@ -179,7 +179,8 @@ class _Series:
 
     def before_save(self, saver: object, saving: Saving, run: weights.Run | None) -> None:
         # A save that cannot be judged is never kept as a finite one.
-        self._grade, self._size = _BAD_WEIGHTS, None
+        self._grade = _BAD_WEIGHTS
+        self._size = None
         self._grade, culprit = self._judge(saver, saving, run)
         troubles = self._troubles(saving, culprit)
         self._holds = {t: held for t, held in self._holds.items() if t in troubles}
@@ -245,7 +246,9 @@ class _Series:
         """The save's grade, and what is wrong with it."""
         once_finite = _once_finite.setdefault(saver, set())
         found, self._size = weights.inspect(saving.variables, saving.session, run)
-        once_finite |= {*map(id, saving.variables)} - {id(each.variable) for each in found}
+        once_finite |= {*map(id, saving.variables)} - {
+            id(candidate.variable) for candidate in found
+        }
         # A mask has held -Inf from the start, as a best score so far may have held +Inf.
         bad = [
             variable
@@ -291,7 +294,7 @@ class _Series:
             return None
         if self.saves is None:
             return [save for save in saves if save.time < trouble.began]
-        held = {each[0] for each in self._holds.values() if each}
+        held = {hold[0] for hold in self._holds.values() if hold}
         is_full = len(held) >= _MOST_HOLDS and roles.of(trouble.tag) != roles.LOSS
         return [] if is_full else saves
 

@@ -31,7 +31,7 @@ def _unsafe_nodes(graph_def: Any) -> Iterator[tuple[Any, Any]]:
         by_name = None
         for node in nodes:
             if node.op in _BUILDERS and protos.OWN_OP not in node.name:
-                by_name = by_name or {each.name: each for each in nodes}
+                by_name = by_name or {candidate.name: candidate for candidate in nodes}
                 tag = by_name.get(node.input[0].split(":")[0])
                 # A ScalarSummary may take a list of tags. It cannot fail on NaN, and stays.
                 if node.op != "ScalarSummary" or (
@@ -53,7 +53,7 @@ def _rewrite(original: Any) -> Any:
             standins = [v1.placeholder(*spec) for spec in inputs]
             built = _BUILDERS[node.op](*standins)
             call = getattr(built, "op", built).node_def
-            sources = {each.op.name: source for each, source in zip(standins, node.input)}
+            sources = {standin.op.name: source for standin, source in zip(standins, node.input)}
             node.input[: len(inputs)] = [sources[name] for name in call.input]
             node.op = call.op
             node.attr.pop("T", None)
@@ -70,7 +70,8 @@ def _rewrite(original: Any) -> Any:
 
 def _rename_output(function: Any, name: str) -> None:
     """Inside a function, a tensor is known by the name of the op's output argument."""
-    old, new = f"{name}:summary:0", f"{name}:output:0"
+    old = f"{name}:summary:0"
+    new = f"{name}:output:0"
     function.signature.is_stateful = True
     for node in function.node_def:
         node.input[:] = [new if source == old else source for source in node.input]

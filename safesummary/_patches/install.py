@@ -27,7 +27,8 @@ class Installation:
     """As a context manager, leaves the patches and options as `install()` found them."""
 
     def __init__(self) -> None:
-        self._was_installed, self._options = _installed, options.current()
+        self._was_installed = _installed
+        self._options = options.current()
 
     def __enter__(self) -> Installation:
         return self
@@ -68,7 +69,8 @@ def install(
     installation = Installation()
     options.configure(**changes)
     with _lock:
-        was_installed, _installed = _installed, True
+        was_installed = _installed
+        _installed = True
     if not was_installed:
         _patch_on_import()
     return installation

@@ -132,7 +132,8 @@ def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step:
     stock(callback, writer, step)
     if callback.update_freq == "epoch" or not tf.executing_eagerly():
         return
-    model, state = callback.model, summaries.state()
+    model = callback.model
+    state = summaries.state()
     if model not in _schedules:
         _schedules[model] = _Schedule()
     schedule = _schedules[model]
@@ -145,7 +146,8 @@ def _push_writer(stock: Method, callback: Callback, writer: SummaryWriter, step:
 
     outer = before.outer if isinstance(before, _IsDue) else before
     is_due = _IsDue(writer, state.is_recording, outer, counter, schedule.period)
-    state.step, state.is_recording = counter, is_due
+    state.step = counter
+    state.is_recording = is_due
 
 
 _MENDED: dict[str, Method] = {

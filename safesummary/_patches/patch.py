@@ -111,7 +111,8 @@ def _foreign_keywords(
 ) -> frozenset[str]:
     """Those that name a parameter which is filled by position, or that have nowhere to go."""
     spec = inspect.getfullargspec(inspect.unwrap(function))
-    filled, free = spec.args[:positional], spec.args[positional:] + spec.kwonlyargs
+    filled = spec.args[:positional]
+    free = spec.args[positional:] + spec.kwonlyargs
     return frozenset(
         name for name in keywords if name in filled or not (spec.varkw or name in free)
     )
@@ -128,10 +129,14 @@ def _original(module: Any, name: str) -> Any:
     if is_original(getattr(module, name)):
         return getattr(module, name)
     # A wrapper can keep what it wraps anywhere. `tf.raw_ops` has copies, which must stay stock's.
-    wrapping = (each for key, each in vars(module).items() if key != name)
-    copies = {id(inspect.unwrap(each)) for each in wrapping if type(each) is types.FunctionType}
+    wrapping = (member for key, member in vars(module).items() if key != name)
+    copies = {
+        id(inspect.unwrap(function))
+        for function in wrapping
+        if type(function) is types.FunctionType
+    }
     found = filter(is_original, gc.get_referrers(vars(module)))
-    return next((each for each in found if id(each) not in copies), None)
+    return next((function for function in found if id(function) not in copies), None)
 
 
 def _swap_code(target: Any, router: Router) -> Undo:
@@ -147,7 +152,8 @@ def _swap_code(target: Any, router: Router) -> Undo:
     target.__code__ = _trampoline.__code__
 
     def undo() -> None:
-        target.__code__, target.__kwdefaults__ = stock.__code__, stock.__kwdefaults__
+        target.__code__ = stock.__code__
+        target.__kwdefaults__ = stock.__kwdefaults__
         target.__dict__ = attributes
 
     return undo

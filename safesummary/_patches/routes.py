@@ -54,8 +54,8 @@ def _board_methods(module: object, name: str, router: patch.Router) -> patch.Und
     undos = [patch.replace(board, m, router) for m in list(vars(board)) if _BOARD_METHOD.match(m)]
 
     def undo() -> None:
-        for each in undos:
-            each()
+        for undo_one in undos:
+            undo_one()
 
     return undo
 

@@ -30,7 +30,7 @@ def saver_save(
     *args: object,
     **kwargs: object,
 ) -> T:
-    def describe() -> Saving | None:
+    def plan_saving() -> Saving | None:
         path = os.fsdecode(save_path)
         directory, name = os.path.split(path)
         if name == os.path.basename(directory) == "variables":  # those of a SavedModel
@@ -38,18 +38,21 @@ def saver_save(
 
         def on_disk() -> list[str]:
             listed = checkpoint_files.listed_in(directory)
-            own = (each for each in listed if _masked(os.path.basename(each)).startswith(pattern))
+            own = (
+                entry for entry in listed if _masked(os.path.basename(entry)).startswith(pattern)
+            )
             return [*own, *self.last_checkpoints[::-1], path]
 
         # A program may put the epoch or the loss into the path. A Saver deletes its older
         # checkpoints whatever their names, so all that it saves in one Session are one series.
-        session, pattern = sess if hasattr(sess, "graph") else None, _masked(name)
+        session = sess if hasattr(sess, "graph") else None
+        pattern = _masked(name)
         owner = None if session is None else weakref.ref(session)
         aliases = [(owner, weakref.ref(self)), *([(owner, directory, pattern)] if owner else [])]
         variables = private_state.saver_variables(self, session)
         return Saving(path, variables, on_disk, session, aliases=aliases)
 
-    protection = Protection(self, describe)
+    protection = Protection(self, plan_saving)
     if global_step is None or tf.executing_eagerly() or sess is None:
         protection.check()
     else:
@@ -74,7 +77,8 @@ class _Checking(wrapt.ObjectProxy):
         self._self_protection = protection
 
     def run(self, fetch: Tensor, feed_dict: dict[str, str] | None = None) -> object:
-        session, results = self.__wrapped__, []
+        session = self.__wrapped__
+        results = []
         if not feed_dict:  # it reads the global step
             return session.run(fetch)
 
@@ -94,7 +98,7 @@ class _Checking(wrapt.ObjectProxy):
 def manager_save(
     stock: Callable[..., T], self: tf.train.CheckpointManager, *args: Any, **kwargs: Any
 ) -> T:
-    def describe() -> Saving | None:
+    def plan_saving() -> Saving | None:
         if not private_state.manager_will_save(self, *args, **kwargs):
             return None
         prefix = private_state.manager_prefix(self)
@@ -108,7 +112,7 @@ def manager_save(
             keep_in=above if private_state.is_keras_backup(self) else None,
         )
 
-    return protect(self, describe, lambda: stock(self, *args, **kwargs))
+    return protect(self, plan_saving, lambda: stock(self, *args, **kwargs))
 
 
 def keras_save(
@@ -119,19 +123,17 @@ def keras_save(
     logs: Mapping[str, Any] | None,
     *args: object,
 ) -> T:
-    def describe() -> Saving:
+    def plan_saving() -> Saving:
         path, loss = private_state.keras_path_and_loss(self, epoch, batch, logs)
-        variables, session = (
-            private_state.keras_variables(self.model),
-            private_state.current_session(),
-        )
+        variables = private_state.keras_variables(self.model)
+        session = private_state.current_session()
         return Saving(os.fspath(self.filepath), variables, lambda: [path], session, path, loss)
 
-    return protect(self, describe, lambda: stock(self, epoch, batch, logs, *args))
+    return protect(self, plan_saving, lambda: stock(self, epoch, batch, logs, *args))
 
 
 def keras_backup(stock: Callable[..., T], self: Callback, *args: object, **kwargs: object) -> T:
-    def describe() -> Saving:
+    def plan_saving() -> Saving:
         path, progress = private_state.backup_files(self)
         outside = f"{os.path.dirname(path)}_{kept.DIRECTORY}"
         return Saving(
@@ -143,4 +145,4 @@ def keras_backup(stock: Callable[..., T], self: Callback, *args: object, **kwarg
             keep_in=outside if self.delete_checkpoint else None,
         )
 
-    return protect(self, describe, lambda: stock(self, *args, **kwargs))
+    return protect(self, plan_saving, lambda: stock(self, *args, **kwargs))

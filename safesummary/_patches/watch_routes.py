@@ -54,7 +54,7 @@ _KERAS_3 = [
      "layers:unpack_batch"),
     ("models.model", "Model.fit", "fit:fit"),
     ("models.model", "Model.train_on_batch", "fit:train_on_batch"),
-    *(("callbacks.callback_list", *each) for each in _CALLBACKS),
+    *(("callbacks.callback_list", *hook) for hook in _CALLBACKS),
 ]
 _KERAS_2 = [
     *((module, f"{name}.apply_gradients", "optimizers:apply_gradients") for module, name in [
@@ -66,7 +66,7 @@ _KERAS_2 = [
     ("engine.data_adapter", "unpack_x_y_sample_weight", "layers:unpack_batch"),
     ("engine.training", "Model.fit", "fit:fit"),
     ("engine.training", "Model.train_on_batch", "fit:train_on_batch"),
-    *(("callbacks", *each) for each in _CALLBACKS),
+    *(("callbacks", *hook) for hook in _CALLBACKS),
 ]
 _BEFORE_2_12 = {
     "optimizers.optimizer": "optimizers.optimizer_experimental.optimizer",

@@ -45,19 +45,19 @@ def inspect(
         groups[repr(kind) if is_small else id(variable)].append(variable)
     results = _evaluate(_total_and_range, list(groups.values()), session, run)
     figures = [
-        np.abs(np.array(each.reshape(-1).tolist(), np.complex128)) / len(group)
-        for group, each in zip(groups.values(), results)
+        np.abs(np.array(result.reshape(-1).tolist(), np.complex128)) / len(group)
+        for group, result in zip(groups.values(), results)
     ]
     suspects = [
         [variable]
-        for group, each in zip(groups.values(), figures)
-        if not np.isfinite(each[0])
+        for group, result in zip(groups.values(), figures)
+        if not np.isfinite(result[0])
         for variable in group
     ]
     found = zip(suspects, _evaluate(_kinds, suspects, session))
     return Inspection(
         [Spoiled(group[0], *map(bool, kinds[:2])) for group, kinds in found if kinds.any()],
-        float(max((x for each in figures for x in each[1:] if np.isfinite(x)), default=0)),
+        float(max((x for result in figures for x in result[1:] if np.isfinite(x)), default=0)),
     )
 
 

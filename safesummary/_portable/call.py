@@ -80,13 +80,15 @@ class Call(Checks):
         if not options.current().stop_after or tf.executing_eagerly():
             return []
         with tf.device("cpu:0"):
-            key, zero = _fill("streak \0", self.tag), tf.zeros([], tf.int64)
+            key = _fill("streak \0", self.tag)
+            zero = tf.zeros([], tf.int64)
             return [gen_lookup_ops.lookup_table_insert_v2(_table(), key, zero)]
 
     def rearm(self) -> Op:
         """Notes a finite record for `stays_bad`."""
         with tf.device("cpu:0"):
-            key, one = _fill("finite \0", self.tag), tf.ones([], tf.int64)
+            key = _fill("finite \0", self.tag)
+            one = tf.ones([], tf.int64)
             return gen_lookup_ops.lookup_table_insert_v2(_table(), key, one)
 
     def stays_bad(self) -> Tensor:
@@ -162,7 +164,8 @@ def _table() -> Tensor:
 
 
 def _increment(key: String, amount: Tensor = 1) -> Tensor:
-    table, amount = _table(), tf.cast(amount, tf.int64)
+    table = _table()
+    amount = tf.cast(amount, tf.int64)
     count = gen_lookup_ops.lookup_table_find_v2(table, key, tf.zeros([], tf.int64)) + amount
     with tf.control_dependencies([gen_lookup_ops.lookup_table_insert_v2(table, key, count)]):
         return tf.reshape(count, [])

@@ -99,7 +99,8 @@ def _summary(
     handle, step = args[-2:] if is_written else (None, None)
     call = GraphCall(tag, user_line)
     if is_written:
-        step, args = coerce.step(call, step), args[:-2]
+        step = coerce.step(call, step)
+        args = args[:-2]
     make = body(call, step, tf.stop_gradient(data), *args)
 
     def finish() -> Tensor:

@@ -27,7 +27,8 @@ def write_point(
     remedy: str,
 ) -> Tensor:
     """Writes a point and its companions. Returns whether the point's own value was written."""
-    first_replica, bad = not _tf.replica_id(), tf.reduce_sum(point.nonfinite)
+    first_replica = not _tf.replica_id()
+    bad = tf.reduce_sum(point.nonfinite)
     ran: list[Op] = []
     if _tf.in_session_graph():
         # A branch of `record_if` may rightly never run, whatever its step.

@@ -34,7 +34,7 @@ class Report:
 
     def to_text(self, everything: bool = False) -> str:
         """What the command prints; with `everything`, what it prints with `--all`."""
-        return text.describe(self.runs, everything)
+        return text.of_runs(self.runs, everything)
 
     def to_json(self) -> str:
         """What the command prints with `--json`."""
@@ -68,10 +68,11 @@ def report(logdir: str | os.PathLike[str]) -> Report:
         for each in sorted(found, key=lambda each: names.is_evaluation(each.directory)):
             home = paths.home(paths.absolute(each.directory))
             training = watched.get(home) if names.is_evaluation(each.directory) else None
-            result = results[each.name] = analysis.analyse(each, progress, training)
+            result = analysis.analyse(each, progress, training)
+            results[each.name] = result
             if result and result.watched:
                 watched.setdefault(home, result)
-    runs = list(filter(None, (results[each.name] for each in found)))
+    runs = list(filter(None, (results[run.name] for run in found)))
     if not runs:
         raise ValueError(f"{path} holds hyperparameters, but no run")
     if not any(run.events for run in runs):

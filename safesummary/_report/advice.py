@@ -34,14 +34,16 @@ def next_step(
             f"The loss stayed finite, so look at how {lead.tag} is computed. A ratio is 0/0 where "
             "there is nothing to count, and a mask may hold -Inf by design."
         )
-    watched = next((each for each in (run, training) if each and each.watched), None)
+    watched = next(
+        (candidate for candidate in (run, training) if candidate and candidate.watched), None
+    )
     cause = _cause(run, onset, grown) if watched is None else _watched_cause(run, watched, lead)
     watch = _WATCH if watched is None else ""
     return " ".join(filter(None, [cause, _resume(run, onset, blown_up), watch]))
 
 
 def after_skips(run: RunReport, updates: int) -> str:
-    metrics = " The program's own metrics still include the skipped batches." * bool(run.tags)
+    metrics = " The program's own metrics still include the skipped batches." if run.tags else ""
     lost = f"It lost {run.skipped_updates} of {updates} updates"
     return f"{lost}, and the finding explains the first.{metrics}"
 

@@ -14,7 +14,7 @@ from .lead_up import LeadUp
 from .progress import Progress
 from .reading import Log
 from .results import COURSES, Onset, RunReport, TagReport
-from .track import LASTING_RECORDS, BadRecord, Tally
+from .track import LASTING_RECORDS, BadRecord, BadRecords
 
 _OPEN = ("lasting", "undecided")
 
@@ -23,7 +23,7 @@ class _Case(NamedTuple):
     """A tag's findings, with the records behind them."""
 
     report: TagReport
-    tally: Tally
+    tally: BadRecords
     onset: BadRecord
 
 
@@ -98,7 +98,8 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         *before.finite_beside(),
         lead.tally.attempts,
     )
-    checkpoint = blown_up = None
+    checkpoint = None
+    blown_up = None
     if is_open and clean:
         search = run.directory, log, onset, clean[1], lead.onset.time
         checkpoint = checkpoints.find(*search)
@@ -141,17 +142,17 @@ def _cases(log: Log, clock: names.Clock) -> list[_Case]:
         if not found:
             continue
         course, onset, tally = min(found, key=lambda f: (COURSES.index(f[0]), f[1].step))
-        tallies = [each for _, _, each in found]
+        tallies = [records for _, _, records in found]
         report = TagReport(
             tag=tag,
             course=course,
-            first_step=min(each.first.step for each in tallies),
+            first_step=min(records.first.step for records in tallies),
             onset_step=onset.step,
-            last_step=max(each.last.step for each in tallies),
-            nonfinite_records=sum(each.records for each in tallies),
+            last_step=max(records.last.step for records in tallies),
+            nonfinite_records=sum(records.records for records in tallies),
             records=sum(track.records for track in tracks),
             kinds=[kind for kind in tag_names.KINDS if any(kind in t.kinds for t in tallies)],
-            max_fraction=max((each.fraction or 0 for each in tallies)) or None,
+            max_fraction=max((records.fraction or 0 for records in tallies)) or None,
             clock=clock(tag),
             isolated=False,
         )
@@ -168,7 +169,7 @@ def _with_isolation(log: Log, clock: names.Clock, cases: list[_Case]) -> list[_C
             end = failed[tag] - 1 if tag in failed else max(track.steps[-1] for track in tracks)
             finite_until.setdefault(clock(tag), []).append(end)
 
-    def is_isolated(tag: TagReport, tally: Tally) -> bool:
+    def is_isolated(tag: TagReport, tally: BadRecords) -> bool:
         if tag.course not in _OPEN or tag.clock not in finite_until:
             return False
         if roles.of(tag.tag) in (roles.LOSS, roles.GRADIENT, roles.WEIGHT):
@@ -185,7 +186,7 @@ def _with_isolation(log: Log, clock: names.Clock, cases: list[_Case]) -> list[_C
 
 
 def _in_order(cases: list[_Case]) -> list[_Case]:
-    """By course, by the clock that showed it first, by step, and by the order of the records."""
+    """The tags, sorted by course, by the clock that showed each first, by step and by record."""
     shown: dict[tuple[str, str], tuple[float, int]] = {}
     for tag, _, onset in sorted(cases, key=lambda case: (case.onset.time, case.onset.position)):
         shown.setdefault((tag.course, tag.clock), (onset.time, onset.position))

@@ -17,7 +17,8 @@ class Run:
     """The event files of one directory, as long as they were when they were found."""
 
     def __init__(self, name: str, directory: str, files: list[disk.Entry]) -> None:
-        self.name, self.directory = name, directory
+        self.name = name
+        self.directory = directory
         self.size = sum(file.size for file in files)
         self.problems: dict[str, Problem] = {}
         # A name orders files only to the second, and then by host and process.
@@ -27,9 +28,13 @@ class Run:
         """As many as can be read. What is left becomes one of `problems`."""
         from google.protobuf.message import DecodeError  # installed by TensorFlow
 
-        parse, size = v1.Event.FromString, file.size
-        offset = told = undecodable = 0
-        problem, hides = "is torn, damaged or still being written", False
+        parse = v1.Event.FromString
+        size = file.size
+        offset = 0
+        told = 0
+        undecodable = 0
+        problem = "is torn, damaged or still being written"
+        hides = False
         try:
             for record in records.read(os.fsencode(file.path)):
                 offset += len(record) + _FRAMING_BYTES
@@ -44,21 +49,25 @@ class Run:
                     told = offset
         except tf.errors.DataLossError as error:
             if "truncated" not in error.message:
-                problem, hides = "is corrupt", True
+                problem = "is corrupt"
+                hides = True
         except tf.errors.OpError as error:
-            problem, hides = f"cannot be read ({error.message})", True
+            problem = f"cannot be read ({error.message})"
+            hides = True
         except UnicodeDecodeError:  # TensorFlow's own error quoted a name that is not UTF-8
-            problem, hides = "cannot be read", True
+            problem = "cannot be read"
+            hides = True
         advance(size - told)
         if undecodable:
-            problem, hides = f"has {undecodable:,} records that are not valid events", True
+            problem = f"has {undecodable:,} records that are not valid events"
+            hides = True
         if offset < size:
             problem += f": used its first {offset:,} of {size:,} bytes"
         if offset < size or undecodable:
             self.problems[file.path] = Problem(file.path, problem, hides)
 
     def _first_summary_time(self, file: disk.Entry) -> float:
-        """Not that of the first event, which is rounded to the second."""
+        """The time of the first summary. That of the first event is rounded to the second."""
         events = self.events(file, lambda _: None)
         return next((event.wall_time for event in events if event.summary.value), 0.0)
 

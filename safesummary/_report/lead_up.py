@@ -18,7 +18,10 @@ class LeadUp:
 
     def __init__(self, clock: names.Clock, tag: str, onset: BadRecord, until: float | None) -> None:
         """`until` is the end of the attempt, if a later one took its place."""
-        self._clock, self._tag, self._onset, self._until = clock, tag, onset, until
+        self._clock = clock
+        self._tag = tag
+        self._onset = onset
+        self._until = until
         self._own: dict[str, bool] = {}
         self._tracks: list[Track] = []
 

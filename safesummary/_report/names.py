@@ -14,7 +14,9 @@ HPARAMS = "_hparams_/"
 WATCH = "watch/"
 FINDING = WATCH + "finding"
 
-STEP, EPOCH, ITERATION = "step", "epoch", "iteration"
+STEP = "step"
+EPOCH = "epoch"
+ITERATION = "iteration"
 
 # Keras names a weight `dense/kernel/histogram`, or in older versions `dense/kernel_0`.
 _BY_EPOCH = re.compile(r"^epoch_|/(histogram|image)$|/(kernel|bias|gamma|beta|moving_[a-z]+)_0$")

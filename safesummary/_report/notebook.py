@@ -32,7 +32,8 @@ def _detail(run: RunReport, is_open: bool) -> str:
     if len(run.tags) > _TAGS:
         parts.append(f"<p>and {len(run.tags) - _TAGS} more</p>")
     parts.append(_lines(text.after_table(run, everything=False)))
-    return f"<details{' open' * is_open}>{''.join(parts)}</details>"
+    opening = "<details open>" if is_open else "<details>"
+    return f"{opening}{''.join(parts)}</details>"
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

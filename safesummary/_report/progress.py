@@ -8,9 +8,11 @@ import time
 
 class Progress:
     def __init__(self, total: int) -> None:
-        self.total, self._done = total, 0
+        self.total = total
+        self._done = 0
         self._interval = 0.2 if sys.stderr.isatty() else 10
-        self._due, self._shown = time.monotonic() + 2, False
+        self._due = time.monotonic() + 2
+        self._shown = False
 
     def __enter__(self) -> Progress:
         return self
@@ -22,6 +24,7 @@ class Progress:
     def advance(self, count: int) -> None:
         self._done += count
         if time.monotonic() >= self._due:
-            self._due, self._shown = time.monotonic() + self._interval, True
+            self._due = time.monotonic() + self._interval
+            self._shown = True
             line = f"safesummary: read {self._done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB"
             print(line, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)

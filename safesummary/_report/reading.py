@@ -23,7 +23,8 @@ Filter = Callable[[str, int, float], bool]
 
 _MOST_FINDINGS = 100
 _COPY_SECONDS = 600
-_FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
+_FLOAT = struct.Struct("<f")
+_DOUBLE = struct.Struct("<d")
 _FORMATS = {tf.float32.as_datatype_enum: _FLOAT, tf.float64.as_datatype_enum: _DOUBLE}
 
 
@@ -41,14 +42,16 @@ class Log:
         """More than one track where writers logged a tag side by side."""
         self.events = 0
         self.began = math.inf
-        self.guarded = self.has_hparams = False
+        self.guarded = False
+        self.has_hparams = False
         self.findings: list[LoggedFinding] = []
         self.checkpoints: set[str] = set()
         """Where an Estimator noted that it saves, without the step that it appends."""
         self._wanted = wanted
         self._plugins: dict[str, str] = {}  # a v1 writer gives a tag's metadata only once
         self._meanings: dict[str, tuple[str, str | None]] = {}
-        self._sources, self._positions = itertools.count(), itertools.count()
+        self._sources = itertools.count()
+        self._positions = itertools.count()
         for file in run.files:
             self._read(run.events(file, progress.advance))
         self.tracks = [track for tracks in self.by_tag.values() for track in tracks]
@@ -60,12 +63,15 @@ class Log:
 
     def _read(self, events: Iterator[v1.Event]) -> None:
         # This loop runs millions of times, so a finite value takes as few calls as it can.
-        source, wanted, meanings = next(self._sources), self._wanted, self._meanings
+        source = next(self._sources)
+        wanted = self._wanted
+        meanings = self._meanings
         tracks: dict[str, Track] = {}
         count = 0
         for event in events:
             count += 1
-            values, step = event.summary.value, event.step
+            values = event.summary.value
+            step = event.step
             if count == 1:
                 self.began = min(self.began, event.wall_time)
             if not values:
@@ -84,7 +90,8 @@ class Log:
                     continue
                 track = tracks.get(tag)
                 if track is None:
-                    track = tracks[tag] = self._track_for(tag, step, event.wall_time)
+                    track = self._track_for(tag, step, event.wall_time)
+                    tracks[tag] = track
                     track.step = None
                 low, high, is_histogram = self._bounds(name, value)
                 finite = low - low == high - high
@@ -125,7 +132,8 @@ class Log:
         if name == names.FINDING:
             text = b"\n".join(value.tensor.string_val).decode("utf-8", "replace")
             text = textwrap.dedent(text).strip()
-            self.findings += [LoggedFinding(event.step, event.wall_time, text)] * bool(text)
+            if text:
+                self.findings.append(LoggedFinding(event.step, event.wall_time, text))
             del self.findings[:-_MOST_FINDINGS]
 
     def _track_for(self, tag: str, step: int, time: float) -> Track:
@@ -144,7 +152,8 @@ class Log:
         if form == "tensor":
             plugin = self._plugins.get(name)
             if not plugin:
-                plugin = self._plugins[name] = value.metadata.plugin_data.plugin_name
+                plugin = value.metadata.plugin_data.plugin_name
+                self._plugins[name] = plugin
             if plugin == "scalars":
                 number = _element(value.tensor, 0)
                 return number, number, False

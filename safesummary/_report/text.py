@@ -14,8 +14,14 @@ from .results import Growth, Onset, RunReport, TagReport
 
 TAG_COLUMNS = ("first", "tag", "kind", "worst", "records", "course")
 
-_SCREEN_LINES, _WIDTH, _TAG_WIDTH = 60, 100, 48
-_RUNS, _DETAILS, _TAGS, _PROBLEMS, _NAMED = 40, 3, 10, 3, 3
+_SCREEN_LINES = 60
+_WIDTH = 100
+_TAG_WIDTH = 48
+_RUNS = 40
+_DETAILS = 3
+_TAGS = 10
+_PROBLEMS = 3
+_NAMED = 3
 _LEVELS = "▁▂▃▄▅▆▇█"
 _ASCII_LEVELS = str.maketrans(_LEVELS, "_.:-=+*#")
 _LABELS = dict(zip(tags.KINDS, tags.KIND_LABELS))
@@ -29,7 +35,7 @@ _STOCK = (
 )
 
 
-def describe(runs: Sequence[RunReport], everything: bool = False) -> str:
+def of_runs(runs: Sequence[RunReport], everything: bool = False) -> str:
     """About a screen, unless `everything` is asked for."""
     runs = worst_first(runs)
     if len(runs) == 1:
@@ -79,7 +85,8 @@ def stock_note(runs: Sequence[RunReport]) -> str | None:
 
 
 def headline(run: RunReport) -> str:
-    state, onset = _state(run), run.onset
+    state = _state(run)
+    onset = run.onset
     if state == "survived":
         return f"survived: {_count(run.skipped_updates, 'update')} skipped, and training went on"
     if any(line.startswith(findings.STOPPING) for line in (run.finding or "").splitlines()):
@@ -115,7 +122,7 @@ def tag_row(tag: TagReport) -> tuple[str, ...]:
         " ".join(_LABELS[kind] for kind in tag.kinds),
         "" if tag.max_fraction is None else f"{100 * tag.max_fraction:.3g}%",
         f"{tag.nonfinite_records} of {tag.records}",
-        tag.course + ", isolated" * tag.isolated,
+        f"{tag.course}, isolated" if tag.isolated else tag.course,
     )
 
 
@@ -134,7 +141,8 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 def before_table(run: RunReport) -> Iterator[str]:
     if run.finding:
         yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
-        yield from [""] * bool(run.onset)
+        if run.onset:
+            yield ""
     if run.onset:
         yield from _onset(run, run.onset)
 
@@ -205,7 +213,8 @@ def _growth(title: str, found: list[Growth]) -> Iterator[str]:
 
 def _growth_row(growth: Growth) -> tuple[str, ...]:
     logs = [math.log(magnitude) for magnitude in growth.magnitudes]
-    low, span = min(logs), max(logs) - min(logs)
+    low = min(logs)
+    span = max(logs) - min(logs)
     line = "".join(_LEVELS[round((log - low) / span * (len(_LEVELS) - 1))] for log in logs)
     change = f"{growth.magnitudes[0]:.3g} to {growth.magnitudes[-1]:.3g}"
     first, last = (names.number(growth.steps[end], growth.clock) for end in (0, -1))
@@ -218,11 +227,12 @@ def _some(items: list[str], most: int) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _short(name: str) -> str:
-    name, half = tags.printable(name), _TAG_WIDTH // 2
+    name = tags.printable(name)
+    half = _TAG_WIDTH // 2
     return name if len(name) <= _TAG_WIDTH else f"{name[: half - 3]}...{name[-half:]}"
 
 

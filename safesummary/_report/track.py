@@ -13,7 +13,8 @@ LATENESS = 5.0
 """Seconds by which a record may trail a later step. Under XLA, 0.1.0 wrote each trace of a
 function on a timer of its own, once a second."""
 
-_FEWEST_KEPT, _MOST_KEPT = 256, 8192
+_FEWEST_KEPT = 256
+_MOST_KEPT = 8192
 
 
 @dataclass
@@ -28,14 +29,18 @@ class BadRecord:
     """Whether it has a non-finite point under its own tag, and not only companions."""
 
 
-class Tally:
+class BadRecords:
     """The bad records of a tag, since the last attempt that left earlier ones behind."""
 
     def __init__(self, first: BadRecord) -> None:
-        self.first = self.onset = self.last = first
+        self.first = first
+        self.onset = first
+        self.last = first
         self.confirmed = first.step
         """The step at which the newest streak became lasting, or has got to so far."""
-        self.records = self.streak = self.longest_recovered = 0
+        self.records = 0
+        self.streak = 0
+        self.longest_recovered = 0
         self.attempts = 1
         self.kinds: set[str] = set()
         self.fraction: float | None = None
@@ -44,9 +49,11 @@ class Tally:
 
     def add_bad(self, record: BadRecord) -> None:
         if self.abandoned_at is not None:
-            self.abandoned_at, self.attempts = None, self.attempts + 1
+            self.abandoned_at = None
+            self.attempts = self.attempts + 1
         elif not self.streak:
-            self.onset, self.attempts = record, 1
+            self.onset = record
+            self.attempts = 1
         self.last = record
         self.records += 1
         self.streak += 1
@@ -58,7 +65,8 @@ class Tally:
 
     def add_finite(self) -> None:
         if self.abandoned_at is None:
-            self.longest_recovered, self.streak = max(self.longest_recovered, self.streak), 0
+            self.longest_recovered = max(self.longest_recovered, self.streak)
+            self.streak = 0
 
     def goes_on_with(self, record: BadRecord) -> bool:
         """After a restart, only a failure at the very same step is the same failure."""
@@ -81,19 +89,24 @@ class Track:
 
     def __init__(self, tag: str) -> None:
         self.tag = tag
-        self.steps, self.times, self.magnitudes = array("q"), array("d"), array("d")
-        """The newest records. A magnitude is the largest absolute value, or 0 if not known."""
+        self.steps = array("q")
+        self.times = array("d")
+        self.magnitudes = array("d")
+        """Each of the newest records' largest absolute value, or 0 if that is not known."""
         self.bad: dict[int, BadRecord] = {}
-        self.tally: Tally | None = None
+        self.tally: BadRecords | None = None
         self.records = 0
-        self.is_histogram = self.restarted = self.trimmed = False
+        self.is_histogram = False
+        self.restarted = False
+        self.trimmed = False
         self.source = -1
         """The file, or the Session within it, that the current record came from."""
         self.step: int | None = None
         self.time = 0.0
         self.index = 0
         """Where the current record is in `steps`."""
-        self._tallied, self._room = 0, 2 * _FEWEST_KEPT
+        self._tallied = 0
+        self._room = 2 * _FEWEST_KEPT
 
     def move_to(self, step: int, time: float, source: int) -> None:
         """Makes the record at `step` the current one."""
@@ -105,7 +118,8 @@ class Track:
         if index and step <= steps[-1]:
             index = bisect.bisect_left(steps, step)
             if step == steps[-1] and (source != self.source or step in self.bad):
-                self.step, self.index = step, index
+                self.step = step
+                self.index = index
                 return
             fills_gap = steps[index] != step and index >= self._tallied and source == self.source
             if not fills_gap or time - self.times[index] > LATENESS:
@@ -113,7 +127,10 @@ class Track:
         steps.insert(index, step)
         self.times.insert(index, time)
         self.magnitudes.insert(index, 0.0)
-        self.step, self.time, self.source, self.index = step, time, source, index
+        self.step = step
+        self.time = time
+        self.source = source
+        self.index = index
         self.records += 1
 
     def spoil(self, time: float, position: int, source: int, is_value: bool) -> BadRecord:
@@ -126,7 +143,8 @@ class Track:
             self._restart(self.index, step)
             self.move_to(step, time, source)
         if step not in self.bad:
-            self.bad[step], self.source = BadRecord(step, time, position), source
+            self.bad[step] = BadRecord(step, time, position)
+            self.source = source
         self.bad[step].has_value |= is_value
         return self.bad[step]
 
@@ -138,7 +156,7 @@ class Track:
                 record = self.bad.get(step)
                 if record:
                     if not (self.tally and self.tally.goes_on_with(record)):
-                        self.tally = Tally(record)
+                        self.tally = BadRecords(record)
                     self.tally.add_bad(record)
                 elif self.tally:
                     self.tally.add_finite()
@@ -146,7 +164,8 @@ class Track:
 
     def _restart(self, index: int, step: int) -> None:
         self.settle()
-        self.restarted, self._tallied = True, index
+        self.restarted = True
+        self._tallied = index
         if self.tally and self.tally.abandoned_at is None and step <= self.tally.onset.step:
             self.tally.abandoned_at = self.time
         self._drop(slice(index, None))

@@ -24,8 +24,8 @@ class Watched(NamedTuple):
 def read(log: Log) -> Watched:
     tracks = [track for track in log.tracks if track.tag.startswith(names.WATCH)]
     ends = [t.tally.abandoned_at for t in tracks if t.tally and t.tally.abandoned_at is not None]
-    current = [each for each in log.findings if each.time > max(ends, default=0)]
-    texts = list(dict.fromkeys(each.text for each in sorted(current)))
+    current = [logged for logged in log.findings if logged.time > max(ends, default=0)]
+    texts = list(dict.fromkeys(logged.text for logged in sorted(current)))
     stops = [text for text in texts if text.startswith(findings.STOPPING)]
     causes = [text for text in texts if text not in stops]
     # A worker that only suffered from another's bad update points at that one's finding.
@@ -34,8 +34,8 @@ def read(log: Log) -> Watched:
     return Watched(
         is_on=bool(tracks or log.findings),
         finding="\n\n".join(causes[:_MOST_SHOWN] + stops[-1:]) or None,
-        skipped_updates=int(sum(each.magnitudes[-1] for each in counters)),
-        updates=sum(each.steps[-1] for each in counters),
+        skipped_updates=int(sum(counter.magnitudes[-1] for counter in counters)),
+        updates=sum(counter.steps[-1] for counter in counters),
         carried_on=not stops
         and not any(map(_ends_in_skips, counters))
         and any(findings.SKIPPED in text for text in texts),

@@ -104,11 +104,10 @@ def when_traced(graph: Graph, action: Callable[[], None]) -> None:
 
 def _hooks(graph: Graph) -> _Hooks:
     if not hasattr(graph, "_safesummary_exits"):
-        hooked, exits = (
-            _with_endings(_with_call_hooks(graph.__class__)),
-            graph._scope_exit_callbacks,
-        )
-        graph.__class__, graph._safesummary_exits = hooked, exits
+        hooked = _with_endings(_with_call_hooks(graph.__class__))
+        exits = graph._scope_exit_callbacks
+        graph.__class__ = hooked
+        graph._safesummary_exits = exits
     return state_of(graph, _Hooks)
 
 
@@ -123,7 +122,8 @@ def _with_call_hooks(base: Any) -> type:
 
     def captures(graph: Graph) -> list[Callable[[], list[Tensor]]]:
         state = state_of(graph, _Hooks)
-        hooks, actions = state.before_call, state.actions
+        hooks = state.before_call
+        actions = state.actions
 
         def before_call() -> list[Tensor]:
             for hook in hooks:

@@ -17,12 +17,14 @@ def bring_out(tensor: Tensor, otherwise: TensorLike) -> Tensor | None:
 
     From a branch of a v1 `cond` it comes as `otherwise` in the runs that take the other branch.
     """
-    graph = around = ops.get_default_graph()
+    graph = ops.get_default_graph()
+    around = graph
     if tensor.graph.building_function:
         while around is not None and around is not tensor.graph:
             around = getattr(around, "outer_graph", None)
         return None if around is None else tensor
-    here, context = graph._get_control_flow_context(), tensor.op._get_control_flow_context()
+    here = graph._get_control_flow_context()
+    context = tensor.op._get_control_flow_context()
     if tensor.op.type in ("Exit", "RefExit"):
         context = context and context.outer_context
     while context is not None and not control_flow_util.IsContainingContext(here, context):

@@ -71,7 +71,8 @@ def cond(predicate: Bool, then: Callable[[], Tensor], otherwise: Callable[[], Te
         return tf.cond(predicate, then, otherwise)
 
     # The branches of an If op take the same inputs, so each is handed the captures of both.
-    first, second = _defun(then, []), _defun(otherwise, [])
+    first = _defun(then, [])
+    second = _defun(otherwise, [])
     captures = first.captured_inputs + second.captured_inputs
     split = len(first.captured_inputs)
 

@@ -30,7 +30,7 @@ def stateful_users(tensors: Iterable[Tensor], since: int) -> dict[int, Op]:
             if op.type == "MakeIterator":
                 pending.append(op.inputs[1])
             elif "Dataset" in op.type:
-                pending += [each for each in op.outputs if each.dtype == tf.variant]
+                pending += [output for output in op.outputs if output.dtype == tf.variant]
     return {op._id: op for op in users if op._is_stateful and op._id > since}
 
 

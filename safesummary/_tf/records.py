@@ -24,7 +24,9 @@ def read_whole(path: str) -> Iterator[bytes]:
 
 def split(data: bytes) -> Iterator[tuple[bytes, int]]:
     """The whole records at the start of `data`, each with the number of bytes that it takes."""
-    start, header, footer = 0, 12, 4  # a length and its checksum; the checksum of the data
+    start = 0
+    header = 12  # a length and its checksum
+    footer = 4  # the checksum of the data
     while start + header <= len(data):
         end = start + header + struct.unpack_from("<Q", data, start)[0]
         if end + footer > len(data):

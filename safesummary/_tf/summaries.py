@@ -190,7 +190,8 @@ class BareWriter(summary_ops_v2.SummaryWriter):
     def init(self) -> None:
         pass
 
-    flush = close = init
+    flush = init
+    close = flush
 
 
 def closed_event_writer(wrapped: Any, *args: object) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import INF, IS_V1, NAN, parse, python, record, run_v1, v1
+from support import INF, IS_V1, NAN, parse, python, quick_if, record, run_v1, v1
 from tensorflow.python.distribute import values
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
@@ -130,6 +130,12 @@ TABLE = [
     for mode in MODES
     if not (case.tf2_only and mode.startswith("session"))
 ]
+EVERYWHERE = ("None", "no step", "flat image")
+
+
+def is_quick(name, mode, way):
+    """Each fault in one mode, and a few faults in every mode."""
+    return name in EVERYWHERE or (mode, way) == ("session" if IS_V1 else "eager", "drop-in")
 
 
 def run(case, mode, log, ours):
@@ -151,6 +157,7 @@ def run(case, mode, log, ours):
     record(log, mode.split(",")[0], body, summary=safesummary if ours else tf.summary)
 
 
+@quick_if(is_quick)
 @pytest.mark.lenient
 @pytest.mark.parametrize("way", ["drop-in", "install"])
 @pytest.mark.parametrize("name, mode", TABLE)

@@ -53,6 +53,7 @@ def test_the_result_types_and_experimental_can_be_imported():
     assert summary_scope is tf.summary.experimental.summary_scope
 
 
+@pytest.mark.slow
 def test_a_type_checker_catches_a_wrong_option(tmp_path):
     pytest.importorskip("mypy")
     source = """

@@ -169,7 +169,7 @@ def test_in_a_function_it_is_called_by_the_trace_and_adds_no_work(mode, wrap, lo
 
 
 @tf2
-def test_but_the_ops_that_it_adds_to_a_function_do_run(wrap, log):
+def test_the_ops_that_a_wrapper_adds_to_a_function_do_run(wrap, log):
     heard = []
 
     def add_op(writer, step, tensor, *_, **__):
@@ -278,7 +278,7 @@ def test_a_wrapped_function_of_tensorboard_is_protected_and_still_called(way, wr
 
 
 @pytest.mark.parametrize("way", WAYS[1:])
-def test_so_is_a_wrapped_op_of_the_graph_api(way, wrap):
+def test_a_wrapped_op_of_the_graph_api_is_protected_and_still_called(way, wrap):
     _, heard = set_up(way, lambda: wrap(gen_logging_ops, "histogram_summary", lambda *_, **__: 1))
     found = parse(run_v1(lambda x: gen_logging_ops.histogram_summary("h", x), [1.0, NAN]))
     assert heard and found["nonfinite/h/fraction"] == 0.5
@@ -286,7 +286,7 @@ def test_so_is_a_wrapped_op_of_the_graph_api(way, wrap):
 
 @tf2
 @pytest.mark.parametrize("way", WAYS[1:])
-def test_so_is_a_wrapped_op_of_the_contrib_style(way, wrap, log):
+def test_a_wrapped_op_of_the_contrib_style_is_protected_and_still_called(way, wrap, log):
     def wrapping():
         return wrap(gen_summary_ops, "write_histogram_summary", lambda *args, **_: args[2])
 
@@ -317,7 +317,7 @@ def test_a_wrapper_of_add_summary_hears_each_record_once(way, wrap, log):
     assert [(step, value.tag) for step, value in log.values()] == [(7, x[0]) for x in heard]
 
 
-def test_and_its_error_loses_nothing(wrap, log, said):
+def test_an_error_in_a_wrapper_of_add_summary_loses_nothing(wrap, log, said):
     wrap(v1.summary.FileWriter, "add_summary", broken)
     add_by_hand(safesummary.v1, log)
     assert log["s"] == {7: 2} and log.fractions("s") == {7: 0} and len(said()) == 1
@@ -342,7 +342,7 @@ def test_a_subclass_in_the_place_of_the_event_writer_is_used(way, monkeypatch, l
     assert len(log.files()) == 1 and log.steps("s") == [7]
 
 
-def test_so_is_a_function_in_that_place(wrap, log):
+def test_a_function_in_the_place_of_the_event_writer_is_called(wrap, log):
     heard = wrap(writer_v1, "EventFileWriter", lambda logdir, *_: logdir)
     add_by_hand(safesummary.v1, log)
     assert heard == [log.path] and log.steps("s") == [7] and len(log.files()) == 1

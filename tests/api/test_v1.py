@@ -107,7 +107,7 @@ def test_a_histogram_is_stocks_histogram_of_the_finite_values(dtype, shape):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int32"])
 @pytest.mark.parametrize("size", [7, _reduce.GPU_BLOCKS[0] + 1])
-def test_and_so_is_that_of_a_tensor_that_is_pinned_to_a_gpu(dtype, size):
+def test_the_histogram_of_a_tensor_that_is_pinned_to_a_gpu_is_stocks(dtype, size):
     array = (np.arange(size) % 100).astype(dtype)
     array[1] = NAN if "float" in dtype else 1
     with histograms(dtype, [size], "/gpu:0") as check:

@@ -16,7 +16,7 @@ def test_an_unsupported_tensorflow_gets_one_message(version, said):
     assert said() == ([] if supported else [message])
 
 
-def test_so_does_a_tensorflow_3_which_is_still_protected(said):
+def test_a_tensorflow_3_gets_one_message_and_is_still_protected(said):
     assert versions.check("3.0.0") and versions.check("3.0.0")
     assert said() == [
         "safesummary: this release was not tested with TensorFlow 3.0.0. It treats it as "

@@ -44,6 +44,7 @@ def test_the_users_sitecustomize_still_runs(tmp_path):
     assert succeeded(command("run", program, PYTHONPATH=path)).stdout == "True\n"
 
 
+@pytest.mark.slow
 def test_spawned_workers_are_covered_and_may_set_tensorflows_variables(tmp_path):
     source = """
         import multiprocessing, os, sys

@@ -35,6 +35,7 @@ def test_the_disk_is_never_further_behind_than_a_count(mode, per_call, log, monk
     assert len(log.steps("s0")) == 79
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_a_pools_worker_loses_no_more_than_on_stock(tmp_path):
     source = f"""

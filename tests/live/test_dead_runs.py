@@ -38,7 +38,7 @@ def test_a_scalar_that_stays_bad_gets_one_point(values, flushed, closed, mode, l
 
 
 @pytest.mark.tf2
-def test_so_does_one_that_was_finite_before_the_run_was_resumed(log):
+def test_a_scalar_that_was_finite_before_the_run_was_resumed_gets_one_bad_point(log):
     log_scalars(log, [1]).close()
     safesummary.reset()
     log_scalars(log, [NAN] * 5).close()
@@ -46,7 +46,7 @@ def test_so_does_one_that_was_finite_before_the_run_was_resumed(log):
 
 
 @pytest.mark.tf2
-def test_and_one_whose_writer_is_part_of_the_graph(log):
+def test_a_scalar_whose_writer_is_part_of_the_graph_gets_one_bad_point(log):
     writer = safesummary.create_file_writer(log.path, experimental_trackable=True)
     body = in_mode("function", lambda x, step: safesummary.scalar(log.path, x, step))
     with writer.as_default():
@@ -55,6 +55,7 @@ def test_and_one_whose_writer_is_part_of_the_graph(log):
     np.testing.assert_equal(log[log.path], {4: 1, 6: 2, 9: NAN})
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_it_gets_it_when_the_program_ends_or_a_worker_that_has_no_exit_handlers(tmp_path):
     source = """
@@ -154,6 +155,7 @@ def test_a_summary_built_by_hand_is_counted_and_left_as_it_is(way, log, said):
     ]
 
 
+@pytest.mark.slow
 def test_stop_after_says_so_if_it_had_nothing_to_judge():
     process = python("-c", "import safesummary, tensorflow", SAFESUMMARY_STOP_AFTER="3")
     assert succeeded(process).stderr.splitlines()[-1] == (

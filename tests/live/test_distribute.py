@@ -63,6 +63,7 @@ def test_replicas_log_before_and_after_they_meet(around, log):
     assert [float(tf.make_ndarray(value.tensor)) for value in own] == [1, 0.5, 2]
 
 
+@pytest.mark.slow
 def test_two_workers_finish_when_only_the_chief_logs(tmp_path, log):
     program = script(
         tmp_path,

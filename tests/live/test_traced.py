@@ -195,7 +195,7 @@ def test_a_function_traced_with_no_writer_says_so_when_it_is_called_with_one(log
 
 
 @pytest.mark.lenient
-def test_so_does_a_thread_with_no_writer_while_another_has_one(log, said):
+def test_a_thread_with_no_writer_says_so_while_another_has_one(log, said):
     def in_thread():
         thread = threading.Thread(target=lambda: safesummary.scalar("s", 1.0, 0))
         thread.start(), thread.join()
@@ -271,7 +271,7 @@ def test_a_step_that_fails_a_check_keeps_what_it_logged_before(check, log):
     assert log.fractions("loss") == {0: 1}
 
 
-def test_so_does_one_that_runs_out_of_data(log):
+def test_a_step_that_runs_out_of_data_keeps_what_it_logged_before(log):
     batches = iter(tf.data.Dataset.range(2))
 
     def body():

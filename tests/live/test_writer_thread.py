@@ -144,6 +144,7 @@ def test_what_a_signal_handler_raises_reaches_the_program(handler, log, monkeypa
     signal.signal(signal.SIGUSR1, before)
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_logging_and_the_exit_survive_ctrl_c_at_any_instant(log):
     source = f"""
@@ -176,6 +177,7 @@ safesummary.scalar("afterwards", value, 0)
     assert len(log.steps("loss")) == len(log.steps("nonfinite/loss/fraction"))
 
 
+@pytest.mark.slow
 def test_what_a_v1_program_logs_in_its_own_exit_handler_is_kept(log):
     source = f"""
 import atexit

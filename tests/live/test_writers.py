@@ -252,6 +252,7 @@ writer.add_summary(summary.Summary(value=[summary.Summary.Value(tag="x", simple_
     assert log["x"] == {4: 1}
 
 
+@pytest.mark.slow
 def test_a_forked_worker_flushes_its_own_writer_and_not_its_parents(log):
     source = f"""
 import glob, os, sys, time
@@ -349,6 +350,7 @@ def test_a_dropped_writer_closes_at_once(mode, tmp_path, said):
     assert said() == [] and not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_a_forked_child_neither_hangs_nor_repeats_its_parent(log):
     source = f"""

@@ -8,7 +8,17 @@ import tensorflow as tf
 import tensors
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import INF, NAN, TF2_MODES, finite_part, in_mode, kinds_in, record, temporary_log
+from support import (
+    INF,
+    NAN,
+    TF2_MODES,
+    finite_part,
+    in_mode,
+    kinds_in,
+    quick_if,
+    record,
+    temporary_log,
+)
 
 import safesummary
 from safesummary import _tf
@@ -87,19 +97,21 @@ BFLOAT16 = tf.bfloat16.as_numpy_dtype
         ((2000,), np.int64, 30),
     ],
 )
-def test_so_is_one_under_xla(shape, dtype, buckets):
+def test_a_histogram_under_xla_is_stocks(shape, dtype, buckets):
     check_many("xla", [shape], dtype, buckets, 10)
 
 
+@quick_if(lambda dtype, buckets: dtype is np.float32)
 @pytest.mark.parametrize(
     "dtype, buckets",
     [(np.float32, None), (np.float64, 3), (BFLOAT16, kernels.MAX_PAIRED + 1), (np.int64, 1)],
 )
-def test_and_one_of_unknown_shape(dtype, buckets):
+def test_a_histogram_of_unknown_shape_is_stocks(dtype, buckets):
     check_many("unknown shape", tensors.SMALL_SHAPES, dtype, buckets, 20)
     check_many("unknown shape", [(SMALL,), (3, SMALL - 1), (LARGE + 77,)], dtype, buckets, 4)
 
 
+@quick_if(lambda mode, shape, dtype, buckets: dtype is np.float32)
 @pytest.mark.parametrize("mode", ["eager", "function", "xla"])
 @pytest.mark.parametrize(
     "shape, dtype, buckets",
@@ -110,7 +122,7 @@ def test_and_one_of_unknown_shape(dtype, buckets):
         ((2 * LARGE + 77,), np.float32, None),
     ],
 )
-def test_and_one_that_is_swept_in_blocks(mode, shape, dtype, buckets):
+def test_a_histogram_that_is_swept_in_blocks_is_stocks(mode, shape, dtype, buckets):
     check_many(mode, [shape], dtype, buckets, 3)
 
 
@@ -140,6 +152,7 @@ def test_numpy_and_the_device_agree(array, buckets, scale):
 NARROW = [np.float16, tf.bfloat16.as_numpy_dtype, np.float32, np.float32, np.uint8, np.int16]
 
 
+@quick_if(lambda kernel, buckets: buckets == 30)
 @pytest.mark.parametrize("kernel, buckets", [(rows, 1), (rows, 7), (rows, 30), (segments, 30)])
 def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
     shapes = [(0,), (1,), (3, 50), (kernel.WIDTH,), (2 * kernel.WIDTH + 1,)]
@@ -158,16 +171,18 @@ def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
     check()
 
 
+@quick_if(lambda kernel, count: count == 2)
 @pytest.mark.parametrize("kernel, count", [(rows, 1), (rows, 2), (segments, 1), (segments, 2)])
-def test_and_for_whole_numbers_that_rounding_puts_on_either_side_of_an_edge(kernel, count):
+def test_the_kernels_agree_on_whole_numbers_beside_an_edge(kernel, count):
     together = tf.function(lambda x: kernel.binned([x] * count, 30), jit_compile=True)
     for high in range(1, 400):
         values = tf.constant(np.arange(400, dtype=np.float32) % (high + 1))
         np.testing.assert_equal(together(values)[0].numpy(), packed(values, 30))
 
 
+@quick_if(lambda dtype: dtype in (np.float32, np.int64))
 @pytest.mark.parametrize("dtype", [*NARROW[:3], np.bool_, np.float64, np.int64])
-def test_and_for_one_tensor_of_unknown_size(dtype):
+def test_the_kernels_agree_on_one_tensor_of_unknown_size(dtype):
     for size in (0, 5, rows.WIDTH):
         array = np.random.RandomState(0).randint(0, 61, size).astype(dtype)
         (found,) = _tf.call(_reduce._filled_for_gpu, tf.constant(array), 30)
@@ -241,6 +256,7 @@ def test_it_works_under_debugging_settings(mode, size, setting, log, request):
     assert log["h"][0][:, 2].sum() == size and log.counts("h", 0) == [1, 0, 0]
 
 
+@quick_if(lambda mode, size, tape_outside: tape_outside == (size > 4))
 @pytest.mark.parametrize("mode", TF2_MODES)
 @pytest.mark.parametrize("size", [4, SMALL + 1])
 @pytest.mark.parametrize("tape_outside", [False, True])
@@ -266,7 +282,7 @@ def test_it_adds_nothing_to_gradients(mode, size, tape_outside, log):
 
 
 @pytest.mark.parametrize("size", [4, SMALL + 1])
-def test_nor_to_the_gradient_of_a_loop(size, log):
+def test_it_adds_nothing_to_the_gradient_of_a_loop(size, log):
     def body(x):
         def multiply(step, product):
             safesummary.histogram("h", product, step)
@@ -286,6 +302,7 @@ def stats_in(mode, dtype):
     return in_mode(mode, lambda x: safesummary.stats(x), tf.zeros([], dtype))
 
 
+@quick_if(lambda mode, dtype: dtype is np.float16)
 @pytest.mark.parametrize("mode", TF2_MODES)
 @pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32])
 @settings(max_examples=10)

@@ -93,7 +93,7 @@ def test_the_last_finite_checkpoint_survives_where_stock_loses_it(train, options
 
 
 @pytest.mark.parametrize("train, options", WAYS)
-def test_so_does_one_from_before_a_restart(train, options, tmp_path):
+def test_a_finite_checkpoint_from_before_a_restart_survives(train, options, tmp_path):
     train(tmp_path, range(1, 4), **options)
     safesummary.install()
     assert train(tmp_path, range(4, 9), **options)(tmp_path / "last_finite") == 3
@@ -335,7 +335,7 @@ def test_a_saver_may_put_the_epoch_into_the_path(name, new_savers, tmp_path, sai
     assert weight_in(report(tmp_path).runs[0].checkpoint) == 3
 
 
-def test_and_may_be_restarted_in_between(tmp_path):
+def test_a_saver_with_the_epoch_in_its_path_may_be_restarted(tmp_path):
     save_each(tmp_path, [1, 2, 3], "epoch{step}.ckpt", numbered=False)
     safesummary.install()
     save_each(tmp_path, [NAN] * 3, "epoch{step}.ckpt", 3, numbered=False)

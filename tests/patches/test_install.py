@@ -147,7 +147,7 @@ def test_an_imported_graph_is_safe_and_can_be_imported_again(importer, said):
     assert any("'inner' is not finite" in line for line in said())
 
 
-def test_so_are_imported_contrib_style_summaries(log):
+def test_imported_contrib_style_summaries_are_safe(log):
     api = tf.contrib.summary if IS_V1 else summary_ops_v2
     with tf.Graph().as_default() as graph:
         writer = api.create_file_writer(log.path)
@@ -210,6 +210,7 @@ def test_disabled_the_patch_calls_straight_through():
         run_v1(V1_ROUTES["tf.compat.v1"], DIRTY)
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 @pytest.mark.parametrize("package", ["keras", "tf_keras"])
 def test_the_keras_callback_is_safe_even_without_tensorboard(package, log):
@@ -231,6 +232,7 @@ model.fit(x, np.ones(2), validation_data=(x, np.ones(2)), callbacks=[board], ver
     assert any("kernel" in tag and tag.endswith("/nan") for tag in log.tags())
 
 
+@pytest.mark.slow
 @pytest.mark.lenient
 def test_a_saved_model_runs_where_there_is_no_safesummary(tmp_path):
     safesummary.install()

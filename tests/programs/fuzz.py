@@ -49,6 +49,10 @@ def call(api, kind, name, data, step, number):
     return getattr(api, kind)(name, data, **arguments)
 
 
+fetched = []
+"""The values that Sessions have given."""
+
+
 def check(mode, kind, name, *arguments):
     arguments = [
         x.array if isinstance(x, Fed) and x.array.dtype == object else x for x in arguments
@@ -63,7 +67,8 @@ def check(mode, kind, name, *arguments):
     if mode == "session":
         with tf.Graph().as_default(), v1.Session() as session:
             inputs = [v1.placeholder(array.dtype) for array in fed]
-            v1.Summary.FromString(session.run(body(*inputs), dict(zip(inputs, fed))))
+            summary = v1.Summary.FromString(session.run(body(*inputs), dict(zip(inputs, fed))))
+        fetched.extend(summary.value)
         return
     if mode == "function":
         body = tf.function(body, [tf.TensorSpec(None, x.dtype) for x in fed], autograph=False)
@@ -92,7 +97,7 @@ def main(scale=1):
 
         nothing_raises()
     assert "error" not in safesummary.status().dropped, "a fault that we did not foresee"
-    print(len(Log(sys.argv[1]).values()), "values read back")
+    print(len(Log(sys.argv[1]).values()), len(fetched))
 
 
 if __name__ == "__main__":

@@ -194,6 +194,7 @@ def test_without_tensorflow_it_says_what_to_install(tmp_path):
     assert process.returncode == 2 and "pip install tensorflow" in process.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_the_demo_shows_both_failures_of_stock_and_ends_with_the_report(tmp_path):
     text = succeeded(command("demo", "--logdir", tmp_path)).stdout

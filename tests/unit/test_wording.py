@@ -1,5 +1,4 @@
 """From a diagnosis, written out as plain data, to the words of a finding."""
-# ruff: noqa: E501
 
 import inspect
 

@@ -21,7 +21,7 @@ from skipping import (
     network,
     stopping,
 )
-from support import needs_estimator, python, succeeded, v1
+from support import needs_estimator, python, quick_if, succeeded, v1
 from watching import (
     IS_KERAS_3,
     ONES,
@@ -42,6 +42,7 @@ from safesummary._watch.decide import monitor
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@quick_if(lambda train: train in WAYS.values())
 @each_of({**WAYS, **MORE_WAYS})
 def test_a_skipped_batch_leaves_the_run_of_stock_without_that_batch(train):
     expected, _ = train(GOOD)
@@ -55,6 +56,7 @@ def test_a_skipped_batch_leaves_the_run_of_stock_without_that_batch(train):
     assert finding.text.endswith("training goes on. Later skips are only counted.")
 
 
+@quick_if(lambda train: train in (WAYS["fit"], WAYS["eager"], WAYS["session"]))
 @each_of(WAYS)
 def test_stop_leaves_the_model_from_before_the_bad_update(train):
     expected, _ = train([0, 1])
@@ -181,6 +183,7 @@ def test_an_eager_skip_mends_a_layer_that_ran_outside_the_tape():
     assert safesummary.status().skipped_updates == 1
 
 
+@pytest.mark.slow
 @tf2
 @pytest.mark.skipif(not IS_KERAS_3, reason="Keras 2 looks at all replicas")
 @pytest.mark.parametrize(
@@ -210,6 +213,7 @@ def test_a_run_that_ends_in_skips_or_is_stopped_has_not_survived(mode, headline,
     assert headline in str(safesummary.report(log.path)).splitlines()[0]
 
 
+@pytest.mark.slow
 @tf2
 @pytest.mark.parametrize(("mode", "calls", "applied"), [("skip", 6, 5), ("stop", 3, 2)])
 def test_two_workers_decide_alike(mode, calls, applied):

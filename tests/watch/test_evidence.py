@@ -10,7 +10,7 @@ import skipping
 import tensorflow as tf
 from pages import ROOT, blocks
 from skipping import ALL, BATCHES, WAYS, assert_same, each_of
-from support import IS_V1, NAN, python, succeeded
+from support import IS_V1, NAN, python, quick_if, succeeded
 from watching import ONES, WRAPS, every_way, keras, root, stepper, tf2
 
 import safesummary
@@ -57,6 +57,7 @@ def test_the_batch_of_fit_comes_with_its_text_and_is_saved_without_pickle(tmp_pa
     assert np.load(tmp_path / "update-1" / "batch.npz")["x['file']"].tolist() == [[b"a"], [b"b"]]
 
 
+@quick_if(lambda train: train is not WAYS["fit with XLA"])
 @each_of({name: WAYS[name] for name in ("fit with XLA", "eager", "session")})
 def test_the_saved_weights_are_those_from_before_the_update(train, tmp_path):
     expected, _ = train([0, 1])
@@ -90,6 +91,7 @@ def test_a_full_disk_only_warns_and_a_process_saves_few_findings(tmp_path, monke
     assert sorted(os.listdir(tmp_path)) == ["update-1", "update-1-2"]
 
 
+@pytest.mark.slow
 @tf2
 def test_the_manuals_saved_finding_gives_the_same_fault_in_a_fresh_process(tmp_path, monkeypatch):
     training, loading = blocks(ROOT / "docs" / "bad-updates.md", "python")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import v1
+from support import quick_if, v1
 from watching import ONES, root, stepper, text, tf2, watched, xla
 
 import safesummary
@@ -22,6 +22,7 @@ def test_without_the_option_nothing_is_patched():
     assert hasattr(v1.Session.run, "__stock__")
 
 
+@quick_if(lambda jit: not jit)
 @tf2
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_model_with_dropout_and_sparse_gradients_trains_to_the_same_bits(jit, said):

@@ -26,6 +26,7 @@ for jit in (False, True):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 def test_a_healthy_step_waits_only_without_xla_and_copies_no_weight():
     output = succeeded(python("-c", PROGRAM)).stdout

@@ -9,7 +9,7 @@ import generated
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import TF2_MODES, Log, finite_part, kinds_in, parse, v1
+from support import TF2_MODES, Log, finite_part, kinds_in, parse, quick_if, v1
 from tensorflow.python.ops import summary_ops_v2
 
 import safesummary
@@ -71,6 +71,7 @@ def run(mode, program, api, log, directory):
     return found, learner.table.numpy().tolist()
 
 
+@quick_if(lambda mode, seed: seed % 1000 == 0)
 @pytest.mark.tf2
 @pytest.mark.parametrize(
     "mode, seed",
@@ -85,6 +86,7 @@ def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, see
     compare_with_stock(mode, seed, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 @pytest.mark.parametrize("_, seed", generated.seeds("two runs", 2))
 def test_two_programs_that_run_at_once_each_write_their_own_records(_, seed, tmp_path):
@@ -93,9 +95,10 @@ def test_two_programs_that_run_at_once_each_write_their_own_records(_, seed, tmp
         list(pool.map(compare_with_stock, modes, [seed, seed + 500], [tmp_path / x for x in "ab"]))
 
 
+@pytest.mark.slow
 @pytest.mark.tf2
 @pytest.mark.parametrize("mode, seed", [x for each in TF2_MODES for x in generated.seeds(each, 2)])
-def test_so_does_one_that_trains_under_watch_with_shapes_that_depend_on_the_data(
+def test_a_watched_program_whose_shapes_depend_on_its_data_writes_stocks_records(
     mode, seed, tmp_path, said
 ):
     watching = functools.partial(safesummary.install, watch=True)
@@ -133,6 +136,7 @@ def run_session(api, statements, feeds, known_shapes):
         return [parse(session.run(merged, {inputs[t]: x for t, x in f.items()})) for f in feeds]
 
 
+@quick_if(lambda mode, seed: seed % 1000 == 0)
 @pytest.mark.parametrize(
     "mode, seed", [*generated.seeds("session", 6), *generated.seeds("session, unknown shape", 3)]
 )

@@ -16,6 +16,7 @@ import safesummary
 from safesummary import _cli
 
 EXAMPLES, PROGRAMS = ROOT / "examples", ROOT / "tests" / "programs"
+pytestmark = pytest.mark.slow
 needs_tflearn = pytest.mark.skipif(not importlib.util.find_spec("tflearn"), reason="no tflearn")
 
 
@@ -108,7 +109,7 @@ def test_a_clean_run_has_stocks_weights_and_summaries(program, calm, log, stock_
 
 
 @needs_tflearn
-def test_so_has_a_clean_run_of_tflearn(tmp_path):
+def test_a_clean_run_of_tflearn_has_stocks_weights_and_summaries(tmp_path):
     program, logs = PROGRAMS / "with_tflearn.py", [Log(tmp_path / name) for name in "ab"]
     runs = [
         python(program, logs[0].path, 0.01),
@@ -127,7 +128,7 @@ def test_a_program_written_against_0_1_0_gets_the_same_results(log):
 
 
 @pytest.mark.tf2
-def test_and_so_does_one_written_against_0_2_0(log):
+def test_a_program_written_against_0_2_0_gets_the_same_results(log):
     found = json.loads(succeeded(python(PROGRAMS / "against_0_2.py", log.path)).stdout)
     del found["nonfinite"]["watch/weight_norm"]  # a tag that came later
     found["records"] = [each for each in found["records"] if "watch/weight_norm" not in each]

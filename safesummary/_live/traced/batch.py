@@ -35,7 +35,9 @@ class _Batches(dict):
 
 class Batch:
     def __init__(self, graph: Graph, replica: int) -> None:
-        self._graph, self._replica, self._in_loop = graph, replica, control_flow.in_loop()
+        self._graph = graph
+        self._replica = replica
+        self._in_loop = control_flow.in_loop()
         self._function = function.current()
         # Inputs cannot be added once the trace has ended.
         self._ring = RingInputs(*map(graph.capture, compiled.inputs())) if _tf.in_xla() else None
@@ -44,7 +46,8 @@ class Batch:
     @staticmethod
     def current() -> Batch:
         """That of the graph and the replica that are being traced."""
-        graph, replica = tf.compat.v1.get_default_graph(), ordering.replica_chain()
+        graph = tf.compat.v1.get_default_graph()
+        replica = ordering.replica_chain()
         batches = _tf.state_of(graph, _Batches)
         if replica not in batches:
             batches[replica] = Batch(graph, replica)
@@ -75,7 +78,7 @@ class Batch:
         groups: dict[Hashable, list[_Traced]] = collections.defaultdict(list)
         for summary in summaries:
             groups[summary.record_if].append(summary)
-        conditions = [_any([each.recorded for each in group]) for group in groups.values()]
+        conditions = [_any([summary.recorded for summary in group]) for group in groups.values()]
         if self._ring:
             with _tf.compiled():
                 return self._append_to_ring(self._ring, summaries, groups, conditions)
@@ -101,8 +104,8 @@ class Batch:
         kind = compiled.frame_format(layout, tensors)
         self._function.kept_alive.add(kind)
         self._function.add_frames(kind.rows, len(layout), self._in_loop)
-        shared = collections.Counter(id(each.recorded) for each in summaries)
-        flags = {id(each.recorded): each.recorded for each in summaries}
+        shared = collections.Counter(id(summary.recorded) for summary in summaries)
+        flags = {id(summary.recorded): summary.recorded for summary in summaries}
         records = tf.add_n([tf.cast(flags[key], tf.int64) * count for key, count in shared.items()])
         return compiled.append(ring, kind, tensors, records, tf.reduce_any([False, *alarms]))
 
@@ -123,11 +126,13 @@ def _pack(
     summaries: list[_Traced], groups: dict[Hashable, list[_Traced]], conditions: list[Bool]
 ) -> tuple[Layout, list[Tensor], list[Tensor]]:
     """Builds the reductions. Gives the arrays' layout, the arrays, and under XLA their alarms."""
-    packings, entries = [], {}
+    packings = []
+    entries = {}
     tensors: list[Tensor] = []
     alarms: list[Tensor] = []
     for number, (group, condition) in enumerate(zip(groups.values(), conditions)):
-        fields, packing = [field for each in group for field in each.fields], Packing()
+        fields = [field for summary in group for field in summary.fields]
+        packing = Packing()
         branch = condition if is_worth_a_branch(fields) else True
         places: list[int] = []
 
@@ -139,11 +144,12 @@ def _pack(
         tensors += packed if branch is True else [branch, *packed]
         alarms += packing.alarms(packed) if _tf.in_xla() else []
         packings.append((packing, branch is not True))
-        for each in group:
-            own, places = places[: len(each.fields)], places[len(each.fields) :]
+        for summary in group:
+            own = places[: len(summary.fields)]
+            places = places[len(summary.fields) :]
             pick = operator.itemgetter(*own)
-            entries[id(each)] = Entry(each.template, each.destination, number, pick)
-    return Layout(packings, [entries[id(each)] for each in summaries]), tensors, alarms
+            entries[id(summary)] = Entry(summary.template, summary.destination, number, pick)
+    return Layout(packings, [entries[id(summary)] for summary in summaries]), tensors, alarms
 
 
 def _any(conditions: list[Bool]) -> Bool:

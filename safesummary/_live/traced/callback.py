@@ -21,7 +21,8 @@ _RECORD_BYTES = 256
 
 class Callback:
     def __init__(self, layout: Layout, replica: int) -> None:
-        self._layout, self._replica = layout, replica
+        self._layout = layout
+        self._replica = replica
         self._stopping: list[str] = []
 
     def build(self, sink_number: Tensor, tensors: Sequence[Tensor]) -> Op:
@@ -34,22 +35,23 @@ class Callback:
         return True
 
     def _hand_over(self, sink_number: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-        layout, sink_of_call = self._layout, sink.numbered(int(sink_number))
-        sinks = set(filter(None, [each.resolve(sink_of_call) for each in layout.destinations]))
+        layout = self._layout
+        sink_of_call = sink.numbered(int(sink_number))
+        sinks = set(filter(None, [target.resolve(sink_of_call) for target in layout.destinations]))
         # A loop inside one function never reaches the next call, so it is stopped from here.
-        for run in [each.run for each in sinks if each.run in self._stopping]:
+        for run in [reached.run for reached in sinks if reached.run in self._stopping]:
             flushing.stop_if_diverged(run)
         job = functools.partial(layout.receive, arrays, sink_of_call, time.time())
         size = len(layout) * _RECORD_BYTES + sum(map(_size, arrays))
         writer_thread.hand_over(job, sinks, size, layout.waits_for_records, self._replica)
-        for each in sinks:
-            lag.after_traced_call(each, len(layout), self._replica)
-        for each in filter(None, layout.flushed):
-            flushing.flush(each, replica=self._replica)
+        for reached in sinks:
+            lag.after_traced_call(reached, len(layout), self._replica)
+        for flushed in filter(None, layout.flushed):
+            flushing.flush(flushed, replica=self._replica)
         if layout.waits_for_records:
-            self._stopping = [each.run for each in sinks if ledger.must_stop(each.run)]
-            for each in sinks:
-                each.raise_error()
+            self._stopping = [reached.run for reached in sinks if ledger.must_stop(reached.run)]
+            for reached in sinks:
+                reached.raise_error()
 
 
 def sink_number() -> Tensor:
@@ -59,14 +61,16 @@ def sink_number() -> Tensor:
         if tf.executing_eagerly():
             default = destination.default_sink()
             return _tf.constant(default.number if default else 0, tf.int32)  # no sink has 0
-        around, (*_, graph) = destination.current(), calls.enclosing_graphs()  # of the caller
+        around = destination.current()  # that of the caller, which is being traced
+        *_, graph = calls.enclosing_graphs()
         if around.follows_call or not around.sink:
             return sink_number()
         with calls.inside(graph):
             number = tf.constant(around.sink.number, tf.int32)
         return ordering.keep_in_order(number)
 
-    key, spec = ("sink", ordering.replica_chain()), tf.TensorSpec([], tf.int32)
+    key = ("sink", ordering.replica_chain())
+    spec = tf.TensorSpec([], tf.int32)
     return ordering.keep_in_order(calls.call_time_input(key, supply, spec))
 
 

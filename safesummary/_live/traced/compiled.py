@@ -39,7 +39,7 @@ class Caller(NamedTuple):
     """The writer that one of them has made the default."""
 
     def seen_from_outside(self) -> Caller:
-        """With what the graph that is now making the call adds."""
+        """This caller, with what the graph that is now making the call adds."""
         around = destination.current()
         sink = self.sink or (None if around.follows_call else around.sink)
         if _tf.called_from_xla():
@@ -71,7 +71,8 @@ def _variable(name: str, caller: Caller) -> Tensor:
 
 
 def _call_index(caller: Caller) -> Tensor:
-    own, (*_, graph) = function.current(), calls.enclosing_graphs()
+    own = function.current()
+    *_, graph = calls.enclosing_graphs()
     is_reused = own.is_for_dataset or _tf.is_gradient(graph)
 
     def supply() -> Tensor:
@@ -89,19 +90,20 @@ def _begin_call(called: function.LoggingFunction, caller: Caller, is_reused: boo
     Only a thread or a disk that is behind makes this wait.
     """
     own = caller.ring()
-    sink, rows = caller.sink or destination.default_sink(), 0 if is_reused else called.most_rows
-    sinks = set(filter(None, (each.resolve(sink) for each in called.destinations)))
-    for each in sinks:
-        writer_thread.queue_foreign_events(each)
-    prompt = [each for each in sinks if each.stores_at_once() and not each.is_stock]
+    sink = caller.sink or destination.default_sink()
+    rows = 0 if is_reused else called.most_rows
+    sinks = set(filter(None, (target.resolve(sink) for target in called.destinations)))
+    for reached in sinks:
+        writer_thread.queue_foreign_events(reached)
+    prompt = [reached for reached in sinks if reached.stores_at_once() and not reached.is_stock]
     if prompt or not own.has_room(rows):
         writer_thread.catch_up()
-    for each in sinks:
-        if each in prompt or each.is_behind():
-            each.disk.wait()
+    for reached in sinks:
+        if reached in prompt or reached.is_behind():
+            reached.disk.wait()
         # A copy from a GPU waits for all that is queued there, so this would leave the card idle.
         if own.is_on_host:
-            lag.before_compiled_call(each, called.most_records)
+            lag.before_compiled_call(reached, called.most_records)
     called_at = None if is_reused else time.time()
     index = own.begin_call(writer_thread.next_in_order(), called_at, sink, sinks, rows, called)
     if is_reused and called.is_for_dataset:  # a dataset keeps no Python object of its inputs

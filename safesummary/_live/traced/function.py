@@ -13,7 +13,9 @@ _kept_for_datasets: list[LoggingFunction] = []
 
 
 class LoggingFunction:
-    """It lives as long as its graph or that of a caller, and holds no part of either.
+    """What one traced function logs.
+
+    It lives as long as its graph or that of a caller, and holds no part of either.
 
     Attributes:
         kept_alive: what a call may need: its callbacks, its frame formats, and its callees.
@@ -26,7 +28,8 @@ class LoggingFunction:
     def __init__(self) -> None:
         self.kept_alive: set[object] = set()
         self.destinations: set[Destination] = set()
-        self.most_rows = self.most_records = 0
+        self.most_rows = 0
+        self.most_records = 0
         self.waits_for_records = False
         self.unbuilt: dict[int, list[str]] = {}
         self.is_for_dataset = False
@@ -47,7 +50,7 @@ class LoggingFunction:
         if self.waits_for_records:
             writer_thread.catch_up()
             default = destination.default_sink()
-            for sink in filter(None, (each.resolve(default) for each in self.destinations)):
+            for sink in filter(None, (target.resolve(default) for target in self.destinations)):
                 flushing.raise_pending(sink)
 
     def _join_caller(self) -> None:

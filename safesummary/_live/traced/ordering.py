@@ -25,7 +25,8 @@ class Chain:
 
     def __init__(self, graph: Graph) -> None:
         self.inputs: dict[int, Tensor] = {}
-        self._graph, self._chained_to = graph, 0
+        self._graph = graph
+        self._chained_to = 0
         self._summaries: dict[int, Any] = {}
         """By their position among the graph's ops."""
         self._build: Callable[[list[Any]], Op]
@@ -34,7 +35,8 @@ class Chain:
 
     @staticmethod
     def of(graph: Graph) -> Chain:
-        chains, replica = _tf.state_of(graph, _Chains), replica_chain()
+        chains = _tf.state_of(graph, _Chains)
+        replica = replica_chain()
         if replica not in chains:
             chains[replica] = Chain(graph)
         calls.when_traced(graph, chains[replica]._finish)
@@ -47,12 +49,17 @@ class Chain:
         otherwise be lost.
         """
         self._summaries[op_order.mark()] = summary
-        self._build, self._before_checks = build, before_checks
+        self._build = build
+        self._before_checks = before_checks
 
     def _finish(self) -> None:
-        inputs, summaries, self.inputs, self._summaries = self.inputs, self._summaries, {}, {}
+        inputs = self.inputs
+        summaries = self._summaries
+        self.inputs = {}
+        self._summaries = {}
         with guard("tf.function"), _tf.without_op_callbacks(), calls.own_scope(self._graph):
-            ops = loggers = op_order.stateful_users(inputs.values(), since=self._chained_to)
+            ops = op_order.stateful_users(inputs.values(), since=self._chained_to)
+            loggers = ops
             # Another replica's check may stand before a collective.
             if summaries and self._before_checks and len(_tf.state_of(self._graph, _Chains)) == 1:
                 ops = {**op_order.checks(self._graph, since=min(summaries)), **loggers}

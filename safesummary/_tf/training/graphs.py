@@ -41,13 +41,14 @@ def index_of(op: Op) -> int:
     known = state_of(op.graph, _Cache).positions
     if op.name not in known:
         new = op.graph.get_operations()[len(known) :]
-        known.update((each.name, index) for index, each in enumerate(new, len(known)))
+        known.update((made.name, index) for index, made in enumerate(new, len(known)))
     return known[op.name]
 
 
 def upstream(ops: Iterable[Op], fed: Container[str] = (), control: bool = False) -> set[Op]:
     """`ops` and all that they read, short of the tensors named in `fed`."""
-    found, pending = set(), list(ops)
+    found = set()
+    pending = list(ops)
     while pending:
         op = pending.pop()
         if op not in found:
@@ -189,4 +190,4 @@ def flat_feeds(feed_dict: dict[object, object]) -> dict[str, Tensor]:
 def local(tensors: list[Tensor]) -> list[Tensor]:
     """The tensors as the graph being built has them: a branch has stand-ins for outer ones."""
     graph = v1.get_default_graph()
-    return [graph.capture(each) for each in tensors] if graph.building_function else tensors
+    return [graph.capture(tensor) for tensor in tensors] if graph.building_function else tensors

@@ -63,7 +63,8 @@ def schedule(optimizer: Optimizer) -> Any:
 
 def learning_rate(optimizer: Optimizer) -> Tensor | float | None:
     """That of the next update. A plain function is not called, since it may count its calls."""
-    rate, step = schedule(optimizer), iterations(optimizer)
+    rate = schedule(optimizer)
+    step = iterations(optimizer)
     if not callable(rate):
         return variables.unwrapped(rate)
     if not any(base.__name__ == "LearningRateSchedule" for base in type(rate).__mro__):

@@ -32,7 +32,8 @@ def read(variable: Variable) -> Tensor:
 
 @contextlib.contextmanager
 def unfinalized(graph: Graph) -> Iterator[None]:
-    finalized, graph._finalized = graph._finalized, False
+    finalized = graph._finalized
+    graph._finalized = False
     try:
         yield
     finally:
@@ -104,7 +105,12 @@ def manager_variables(manager: tf.train.CheckpointManager) -> list[Variable]:
 
         objects = util.list_objects(manager._checkpoint)
     # The slots of an old optimizer are not among its descendants.
-    slots = (slot for each in objects if hasattr(each, "get_slot_names") for slot in _slots(each))
+    slots = (
+        slot
+        for tracked in objects
+        if hasattr(tracked, "get_slot_names")
+        for slot in _slots(tracked)
+    )
     return _floating([*objects, *slots])
 
 
@@ -112,9 +118,9 @@ def keras_variables(model: Any) -> list[Variable]:
     variables = [*model.weights, *_slots(getattr(model, "optimizer", None))]
     with tf.device("cpu:0"):  # Keras on JAX or PyTorch, whose arrays TensorFlow cannot reach
         copies = [
-            tf.Variable(each.numpy(), each.trainable, name=each.name)
-            for each in variables
-            if hasattr(each, "path") and not isinstance(each._value, tf.Variable)
+            tf.Variable(variable.numpy(), variable.trainable, name=variable.name)
+            for variable in variables
+            if hasattr(variable, "path") and not isinstance(variable._value, tf.Variable)
         ]
     return _floating(variables + copies)
 

@@ -61,8 +61,8 @@ number: Callable[[Tensor], int] = operator.attrgetter("_id")
 
 
 def numbers(values: Sequence[object]) -> list[int]:
-    """Of those values that are eager tensors."""
-    return [each._id for each in values if hasattr(each, "_id")]
+    """The `number` of each value that is an eager tensor."""
+    return [value._id for value in values if hasattr(value, "_id")]
 
 
 def size_in_bytes(tensor: Tensor) -> int:

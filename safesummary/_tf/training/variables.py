@@ -72,7 +72,9 @@ def untrained_of(layer: Layer) -> list[Variable]:
     own = vars(layer)
     seeds = [generator.state for generator in own.get("_seed_generators", ())]
     state = own.get("_non_trainable_variables") or own.get("_non_trainable_weights") or ()
-    return [each for each in (*state, *seeds) if isinstance(unwrapped(each), tf.Variable)]
+    return [
+        variable for variable in (*state, *seeds) if isinstance(unwrapped(variable), tf.Variable)
+    ]
 
 
 def weights_of(layer: Layer) -> list[Variable]:
@@ -99,11 +101,13 @@ def spec(handle: Tensor) -> tf.TensorSpec | None:
 
 
 def handles_in(graph: Graph) -> list[Handle]:
-    """Of the program's variables that a function has used so far."""
+    """The handles of the program's variables that a function has used so far."""
     late = set(map(id, getattr(graph, "deferred_internal_captures", ())))
-    inputs = {id(each): each for each in (*graph.inputs, *graph.internal_captures)}
-    found = (each for key, each in inputs.items() if key not in late and spec(each))
-    return [each for each in found if not private_variables.is_our_handle(graphs.outermost(each))]
+    inputs = {id(tensor): tensor for tensor in (*graph.inputs, *graph.internal_captures)}
+    found = (tensor for key, tensor in inputs.items() if key not in late and spec(tensor))
+    return [
+        tensor for tensor in found if not private_variables.is_our_handle(graphs.outermost(tensor))
+    ]
 
 
 def holds_floats(handle: Handle) -> bool:
@@ -146,7 +150,7 @@ def _is_accessed_sparsely(variable: Variable) -> bool:
     graph = tf.compat.v1.get_default_graph()
     if graph.building_function:
         own = set(map(id, handles))
-        handles = [each for each in handles_in(graph) if id(graphs.outermost(each)) in own]
+        handles = [tensor for tensor in handles_in(graph) if id(graphs.outermost(tensor)) in own]
     return any(map(_has_sparse_use, handles))
 
 
@@ -170,7 +174,7 @@ def writers(handle: Handle) -> list[Op]:
 
 def _uses(handle: Handle) -> Iterator[tuple[Op, int]]:
     for op in set(handle.consumers()):
-        for index in (index for index, each in enumerate(op.inputs) if each is handle):
+        for index in (index for index, given in enumerate(op.inputs) if given is handle):
             yield op, index
             if op.type in _PASSES_ON:
                 for output in [op.outputs[index]] if "While" in op.type else op.outputs:

@@ -103,7 +103,9 @@ def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
     previous = case.previous
     identities = [key for key, (held, _) in diagnosis.sources.variables.items() if held == name]
     updates = [case.spoiled_by_others[key] for key in identities if key in case.spoiled_by_others]
-    checked_weights = [each for each, whole in zip(description.names, description.whole) if whole]
+    checked_weights = [
+        weight for weight, whole in zip(description.names, description.whole) if whole
+    ]
     is_checked = name in description.state_names or name in checked_weights
     if updates:
         culprit = f"update {updates[0]} of another optimizer"

@@ -41,7 +41,8 @@ class History:
         """Whether the weights or the gradients have been blown up for several updates."""
 
         def lasts(sizes: list[float]) -> bool:
-            earlier, latest = sizes[: -blowup.SUSTAINED], sizes[-blowup.SUSTAINED :]
+            earlier = sizes[: -blowup.SUSTAINED]
+            latest = sizes[-blowup.SUSTAINED :]
             return bool(earlier) and blowup.has_blown_up(min(latest), earlier)
 
         return lasts(self._weights()) or lasts([point.gradients for point in self.points])
@@ -64,7 +65,8 @@ class History:
         shown = [f"{rate:.3g}" for _, rate in rates]
         is_steady = len(set(shown)) == 1
         rate = f", at a learning rate of {shown[0]}" if is_steady and float(shown[0]) else ""
-        last, sizes = self.points[-1], self._weights()
+        last = self.points[-1]
+        sizes = self._weights()
         if self.has_blown_up():
             yield from self._blow_up(rate)
         elif len(sizes) > 1 and last.weights:
@@ -86,14 +88,16 @@ class History:
             yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
 
     def _blow_up(self, rate: str) -> Iterator[str]:
-        sizes, last = self._weights(), self.points[-1]
+        sizes = self._weights()
+        last = self.points[-1]
         if len(sizes) == 1:
             yield f"The weights had blown up to a norm of {last.weights:.3g}{rate}."
             return
         usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
         calm = max(n for n, size in enumerate(sizes[:-1]) if size <= _NOTABLE * usual or not n)
         onset = calm + 1 - (len(sizes) - len(self.points))
-        first, before = self.points[onset], self.points[:onset]
+        first = self.points[onset]
+        before = self.points[:onset]
         span = f"updates {first.number} to" if first is not last else "update"
         yield (
             f"The weights had blown up: their norm went from {sizes[calm]:.3g} to "

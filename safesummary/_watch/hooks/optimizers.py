@@ -73,7 +73,8 @@ def _update(
     caller = owner, _tf.replica_id()
     if caller in _updating or not is_wanted():
         return proceed(gradients)
-    watched, by_hand.seen.update = None, True
+    watched = None
+    by_hand.seen.update = True
     with building(unwatched()):
         watched = _watch(optimizer, gradients, weights, done)
         if watched and watched.gate is not None:

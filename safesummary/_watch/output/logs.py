@@ -66,7 +66,7 @@ class OptimizerLog:
         return f"watch/{name}" if rank == 1 else f"watch/optimizer_{rank}/{name}"
 
     def write(self, sink: Sink | None, scalars: Mapping[str, float], step: int) -> None:
-        """With no `sink`, this only notes that there was none."""
+        """Logs the scalars of one update. With no `sink`, it only notes that there was none."""
         run = sink.run if sink else ""
         if run not in self.runs:
             self.runs.append(run)

@@ -31,7 +31,7 @@ class Dataflow:
             inputs = () if op.type == "Placeholder" else op.inputs
             names = {tensor.name for tensor in inputs if tensor.op in members}
             if self._kinds[index] not in ("Merge", "Placeholder"):
-                names |= {"^" + each.name for each in op.control_inputs if each in members}
+                names |= {"^" + earlier.name for earlier in op.control_inputs if earlier in members}
             self._needs.append(1 if self._kinds[index] == "Merge" else len(names))
             for name in names:
                 self._users[name].append(index)
@@ -65,7 +65,9 @@ class Dataflow:
 
         while ready:
             _, index, turns = heapq.heappop(ready)
-            op, kind, inputs = self._ops[index], self._kinds[index], arrived.pop((index, turns), {})
+            op = self._ops[index]
+            kind = self._kinds[index]
+            inputs = arrived.pop((index, turns), {})
             values = _route(op, kind, inputs, turns, compute)
             outputs = [*zip(self._outputs[index], values), ("^" + op.name, UNKNOWN)]
             sent = [(name, value) for name, value in outputs if value is not None]

@@ -41,7 +41,9 @@ class _Call(NamedTuple):
 class _GraphRun(OpRun):
     def __init__(self, op: Op, path: tuple[_Call, ...], turns: Turns = ()) -> None:
         self.op: Op = op
-        self.type, self._path, self._turns = op.type, path, turns
+        self.type = op.type
+        self._path = path
+        self._turns = turns
 
     def is_backward(self) -> bool:
         return any(origins.enclosing_calls(origins.BACKWARD, op) for op in self._ops())
@@ -71,7 +73,9 @@ class Replay:
 
     def __init__(self, compiled: bool = False, as_xla_does: bool = False) -> None:
         """`as_xla_does` compiles each op with a singular point, where XLA's result may differ."""
-        self.tracker, self._compiled, self.as_xla_does = Tracker(), compiled, as_xla_does
+        self.tracker = Tracker()
+        self._compiled = compiled
+        self.as_xla_does = as_xla_does
         self._compile = functools.lru_cache(None)(single_ops.compiled)
         self.problem: str | None = None
         self.redrawn: OpRun | None = None
@@ -190,7 +194,8 @@ class Replay:
         return self.attempt(run, len(op.outputs), lambda: self._results(run, inputs, path))
 
     def _results(self, run: _GraphRun, inputs: list[Value], path: tuple[_Call, ...]) -> list[Value]:
-        op, unknown = run.op, [UNKNOWN] * len(run.op.outputs)
+        op = run.op
+        unknown = [UNKNOWN] * len(run.op.outputs)
         if graphs.has_body(op):
             return self._run_bodies(op, inputs, path) or unknown
         if inputs and resources.is_resource(inputs[0].tensor):
@@ -224,9 +229,9 @@ class Replay:
             return self._compile(op)(*tensors)  # XLA gives NaN where a kernel raises
 
     def _apply(self, run: OpRun, function: Callable[..., Tensor], *inputs: Value) -> Value:
-        if any(each.tensor is None for each in inputs):
+        if any(value.tensor is None for value in inputs):
             return UNKNOWN
-        result = function(*(each.tensor for each in inputs))
+        result = function(*(value.tensor for value in inputs))
         return self.tracker.follow(run, inputs, [result], lambda x: [function(*x)])[0]
 
     def _run_bodies(self, op: Op, inputs: list[Value], path: tuple[_Call, ...]) -> list[Value]:

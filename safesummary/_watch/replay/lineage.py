@@ -249,7 +249,9 @@ def _descend(parent: Lineage, run: OpRun, inputs: Sequence[Value], facts: Facts)
 
 def _reason(run: OpRun, inputs: Sequence[Value], result: Facts) -> str | None:
     tensors = [value.tensor for value in inputs]
-    if all(isinstance(each, tf.Tensor) and each.dtype.is_numpy_compatible for each in tensors):
+    if all(
+        isinstance(tensor, tf.Tensor) and tensor.dtype.is_numpy_compatible for tensor in tensors
+    ):
         return reasons.forward(run.type, list(map(as_array, tensors)), result)
     return None
 
@@ -282,7 +284,7 @@ def _cause(
         return None
     if len(births) == 1:
         return lineages[0]
-    return next((each for each in lineages if is_bad_with_only(each.birth)), lineages[0])
+    return next((lineage for lineage in lineages if is_bad_with_only(lineage.birth)), lineages[0])
 
 
 def _mended(tensor: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -
 
     batch, input_names = origins.batch_of(graph)
     members = set(ops)
-    tensors = [each for each in tf.nest.flatten(batch) if graphs.is_in(graph, each)]
+    tensors = [leaf for leaf in tf.nest.flatten(batch) if graphs.is_in(graph, leaf)]
     tensors += [t for op in ops if op not in nested for t in _results(op, members, nested)]
     for tensor in filter(_can_be_kept, tensors):
         name = tensor.op.name if tensor.op.type in REFERENCE_VARIABLES else None
@@ -82,8 +82,8 @@ def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -
 def is_repeatable(op: Op) -> bool:
     """Whether the replay gets the same results from it as the step did."""
     if graphs.has_body(op):
-        inner = (each for body in graphs.bodies(op) for each in body.get_operations())
-        return all(each.type in FEEDS or is_repeatable(each) for each in inner)
+        inner = (inner_op for body in graphs.bodies(op) for inner_op in body.get_operations())
+        return all(inner_op.type in FEEDS or is_repeatable(inner_op) for inner_op in inner)
     if op.type in FEEDS or "PyFunc" in op.type:
         return False
     simulated = op.type.startswith(("TensorArray", "Stack")) or op.type in variables.READS
@@ -103,7 +103,7 @@ def in_v1_control_flow(graph: Graph) -> set[Op]:
     for op in ops:
         before = [tensor.op for tensor in op.inputs]
         ends_cond = op.type in _MERGES and not before[0].type.endswith("Enter")
-        deepest = max((depth.get(each, 0) for each in before + op.control_inputs), default=0)
+        deepest = max((depth.get(earlier, 0) for earlier in before + op.control_inputs), default=0)
         depth[op] = max(0, deepest + _NESTING.get(op.type, 0) - ends_cond)
     return {op for op in ops if depth[op]}
 
@@ -113,7 +113,8 @@ def _behind(
 ) -> tuple[list[Op], list[tuple[Op, Handle, str]]]:
     """The ops that `tensors` need, and the key of the source for each use of a variable."""
     found: set[Op] = set()
-    uses, pending = [], [tensor.op for tensor in tensors]
+    uses = []
+    pending = [tensor.op for tensor in tensors]
     while pending:
         op = pending.pop()
         if op in found:
@@ -128,7 +129,9 @@ def _behind(
             else:
                 pending.append(tensor.op)
         if op in nested:  # a v1 loop drives its constants by control edges, and fills stacks
-            pending += [each for each in op.control_inputs if each.type != "ControlTrigger"]
+            pending += [
+                earlier for earlier in op.control_inputs if earlier.type != "ControlTrigger"
+            ]
         if op.type == "StackV2":
             pending += _downstream_pushes(op)
     return sorted(found, key=graphs.index_of), sorted(uses, key=lambda u: graphs.index_of(u[0]))
@@ -177,15 +180,15 @@ def _results(op: Op, members: set[Op], nested: set[Op]) -> list[Tensor]:
         inner = graphs.upstream([op]) & nested
         repeatable = all(map(is_repeatable, inner))
     else:
-        repeatable = is_repeatable(op) and all(_is_seen(each, members) for each in op.inputs)
+        repeatable = is_repeatable(op) and all(_is_seen(tensor, members) for tensor in op.inputs)
     if repeatable or (
         op.type == "Placeholder" and graphs.is_eager(graphs.outermost(op.outputs[0]))
     ):
         return []
     if not graphs.has_body(op):
-        return [each for each in op.outputs if not members.isdisjoint(each.consumers())]
+        return [output for output in op.outputs if not members.isdisjoint(output.consumers())]
     # What a function hands to its own gradient can be all of its activations, so is left alone.
-    return [each for each in op.outputs if not all(map(graphs.has_body, each.consumers()))]
+    return [output for output in op.outputs if not all(map(graphs.has_body, output.consumers()))]
 
 
 def _is_seen(tensor: Tensor, members: set[Op]) -> bool:

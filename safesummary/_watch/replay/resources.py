@@ -20,7 +20,8 @@ class Cell:
     """A variable."""
 
     def __init__(self, value: Value, name: str) -> None:
-        self.value, self.name = value, name
+        self.value = value
+        self.name = name
 
     def run(self, op: Op, inputs: Sequence[Value], apply: Apply) -> list[Value]:
         if op.type == "ReadVariableOp":
@@ -53,7 +54,8 @@ class Stack:
 class TensorArray:
     def __init__(self, size: int, forward: TensorArray | None = None) -> None:
         """An array of gradients sums what is written to it, and is 0 where nothing was."""
-        self._size, self._forward = size, forward
+        self._size = size
+        self._forward = forward
         self._items: dict[int, Value] = {}
         self._gradients: dict[bytes, TensorArray] = {}
 

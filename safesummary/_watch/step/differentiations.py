@@ -40,7 +40,7 @@ class Differentiation(NamedTuple):
 
 
 class Differentiations:
-    """Those of one graph.
+    """The calls that have computed gradients in one graph.
 
     Attributes:
         is_compiled: whether they were made under XLA.

@@ -82,7 +82,7 @@ class EagerUpdate:
         identities = map(variables.identities, update.weights)
         self._taken = pending_gradients.take(identities, threading.get_ident())
         tapes = [waiting for waiting in self._taken if waiting.taped]
-        self._tapes = next((each for each in tapes if each.first_bad), tapes[-1] if tapes else None)
+        self._tapes = next((tape for tape in tapes if tape.first_bad), tapes[-1] if tapes else None)
         taped = self._tapes.taped if self._tapes and self._tapes.taped else Taped(None, [], [])
         spoiled = forward_state.take_spoiled()
         self._writes = [*taped.writes, *spoiled]

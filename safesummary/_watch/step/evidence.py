@@ -95,7 +95,8 @@ def _carrier(dtype: DType) -> DType:
 
 
 def _capacity(group: list[Source]) -> int:
-    known = assumed = 0
+    known = 0
+    assumed = 0
     for shape in (source.spec.shape for source in group):
         if shape.is_fully_defined():
             known += shape.num_elements()
