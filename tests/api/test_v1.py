@@ -19,6 +19,7 @@ from support import (
     kinds_in,
     parse,
     python,
+    quick_if,
     record,
     run_v1,
     succeeded,
@@ -74,6 +75,7 @@ def check_against_stock(array, ours, stock):
     assert found["nonfinite/h/fraction"] == np.float32(sum(counts) / max(array.size, 1))
 
 
+@quick_if(lambda dtype, shape: dtype in (np.float32, np.int32))
 @pytest.mark.parametrize(
     "dtype, shape",
     [
@@ -131,6 +133,7 @@ def test_the_extremes_of_float64_are_counted(run, size):
     assert histogram.num == sum(histogram.bucket) == size
 
 
+@quick_if(lambda known_shapes: known_shapes)
 @pytest.mark.parametrize("known_shapes", [True, False])
 def test_large_histograms_of_several_dtypes_share_a_graph(known_shapes):
     def build(*tensors):
@@ -334,7 +337,7 @@ def test_a_summary_in_control_flow_does_not_spoil_the_merge(kind, v2, said, monk
         assert said() == []
     else:
         (line,) = said()
-        assert "inner' (test_api_v1.py:" in line and line.endswith(
+        assert "inner' (test_v1.py:" in line and line.endswith(
             "a summary made inside a loop, branch or function cannot be merged outside it: "
             "return its tensor, and log that; skipped it."
         )

@@ -163,6 +163,7 @@ def test_warnings_reach_the_programs_log_handlers(log, tmp_path, request):
     assert "safesummary: 'loss' is not finite" in (tmp_path / "train.log").read_text()
 
 
+@pytest.mark.slow
 def test_it_needs_no_tensorboard_and_ends_with_a_digest(log):
     source = f"""
 import sys; sys.modules["tensorboard"] = None

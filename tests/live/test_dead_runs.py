@@ -121,7 +121,9 @@ def test_a_clean_run_has_no_roll_up(log):
 
 
 def test_a_session_names_the_first_few_tags_and_status_counts_every_record(said):
-    with tf.Graph().as_default(), v1.Session() as session:
+    # Summaries that run at the same instant can each take the last place among the named ones.
+    one_by_one = v1.ConfigProto(inter_op_parallelism_threads=-1)
+    with tf.Graph().as_default(), v1.Session(config=one_by_one) as session:
         merged = v1.summary.merge([safesummary.v1.histogram(t, [NAN, INF]) for t in "abcdefgh"])
         for _ in range(3):
             session.run(merged)

@@ -242,6 +242,7 @@ def test_a_flush_inside_a_function_follows_its_writes(log):
     assert log.steps("while/h") == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_v1_writer_is_flushed_at_exit(log):
     source = f"""
 import safesummary.v1 as summary

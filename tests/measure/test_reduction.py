@@ -56,6 +56,7 @@ def check_against_stock(mode, array, buckets, shared=False):
         assert log.fractions("h") == {1: np.float32(sum(counts) / max(array.size, 1))}
 
 
+@quick_if(lambda mode: mode == "eager")
 @pytest.mark.parametrize("mode", ["eager", "function"])
 def test_a_histogram_is_stocks_histogram_of_the_finite_values(mode):
     @settings(max_examples=300 if mode == "eager" else 40)
@@ -80,6 +81,7 @@ def check_many(mode, shapes, dtype, buckets, examples):
 BFLOAT16 = tf.bfloat16.as_numpy_dtype
 
 
+@quick_if(lambda shape, dtype, buckets: dtype in (np.float32, np.int64))
 @pytest.mark.parametrize(
     "shape, dtype, buckets",
     [

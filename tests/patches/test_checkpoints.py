@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from pages import ROOT
-from support import INF, IS_V1, NAN, v1
+from support import INF, IS_V1, NAN, quick_if, v1
 
 import safesummary
 import safesummary.v1
@@ -78,6 +78,7 @@ WAYS = [
 ]
 
 
+@quick_if(lambda train, options: not options)
 @pytest.mark.parametrize("train, options", WAYS)
 def test_the_last_finite_checkpoint_survives_where_stock_loses_it(train, options, tmp_path, said):
     stock, ours = tmp_path / "stock", tmp_path / "ours"
@@ -92,6 +93,7 @@ def test_the_last_finite_checkpoint_survives_where_stock_loses_it(train, options
     assert f" checkpoint as {ours / 'last_finite'}" in line
 
 
+@quick_if(lambda train, options: not options)
 @pytest.mark.parametrize("train, options", WAYS)
 def test_a_finite_checkpoint_from_before_a_restart_survives(train, options, tmp_path):
     train(tmp_path, range(1, 4), **options)

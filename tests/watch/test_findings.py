@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from causes import CAUSES
-from support import NAN, command
+from support import NAN
 from watching import ONES, says, stepper, text, tf2, two_replicas, watched, xla
 
 import safesummary
+from safesummary import _cli
 from safesummary._cli import demo
 
 pytestmark = watched
@@ -43,8 +44,8 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
     block = "\n".join("    " + line for line in finding.text.split("\n"))
     assert log["watch/finding"] == {3: block.encode()}
     assert log.fractions("watch/gradient_norm") == {1: 0, 2: 0, 3: 1, 4: 1}
-    report = command("report", log.path)
-    assert report.returncode == 1 and "Born in the backward pass of Sqrt" in report.stdout
+    assert _cli.main(["report", log.path]) == 1
+    assert "Born in the backward pass of Sqrt" in capfd.readouterr().out
 
 
 @tf2

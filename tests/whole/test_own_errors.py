@@ -107,7 +107,7 @@ def records_of(logdir, calls, outcomes, ending):
 def cases():
     for mode in ("eager", "function", "xla"):
         for number, (_, seed) in enumerate(generated.seeds(mode, len(FAULTS))):
-            is_quick = number < len(FAULTS) and (mode == "function" or number % 2)
+            is_quick = (mode, number) in [("eager", 0), ("function", 3), ("xla", 1)]
             options = OPTIONS[(number + len(mode)) % len(OPTIONS)]
             fault = FAULTS[number % len(FAULTS)]
             marks = [] if is_quick else pytest.mark.slow
