@@ -91,8 +91,10 @@ class Learner:
     """A table of which each update trains some rows. Its sums are exact, under XLA too."""
 
     def __init__(self):
-        self.table, self.optimizer = tf.Variable(tf.ones([4, 2])), tf.keras.optimizers.SGD(0.125)
-        self.optimizer.build([self.table])
+        self.table = tf.Variable(tf.ones([4, 2]))
+        self.optimizer = tf.keras.optimizers.SGD(0.125)
+        # An update that changes nothing makes the optimizer's variables, in every Keras.
+        self.optimizer.apply_gradients([(tf.zeros([4, 2]), self.table)])
 
     def update(self, step, selects):
         rows = (tf.range(3, dtype=tf.int64) + step) % 4

@@ -43,7 +43,8 @@ def test_every_name_of_stock_is_there_with_its_parameters():
                     [(p.name, p.default) for p in inspect.signature(f).parameters.values()]
                     for f in (getattr(stock, name), getattr(ours, name))
                 )
-                assert found == expected, name
+                # An older stock lacks the last parameters, such as `experimental_mesh`.
+                assert found[: len(expected)] == expected, name
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

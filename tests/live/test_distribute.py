@@ -26,8 +26,11 @@ def run_mirrored(summary, log, mode):
 
     if mode == "xla":
         step = tf.function(step, jit_compile=True)
-    outer = "eager" if mode == "eager" else "function"
-    record(log, outer, lambda: strategy.run(step, [values]), summary=summary)
+
+    def run():
+        strategy.run(step, [values])
+
+    record(log, "eager" if mode == "eager" else "function", run, summary=summary)
 
 
 @pytest.mark.parametrize("strict", [False, True])

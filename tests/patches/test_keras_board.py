@@ -18,6 +18,12 @@ def keras(request):
     return pytest.importorskip(request.param)
 
 
+@pytest.fixture
+def counts_batches(keras):
+    if keras.__version__.startswith("3.4."):
+        pytest.skip("this Keras logs every batch at step 0, on stock too")
+
+
 def model_of(keras, *layers):
     model = keras.Sequential([keras.Input([2]), *layers, keras.layers.Dense(1)])
     model.compile("sgd", "mse", jit_compile=False)
@@ -92,6 +98,7 @@ def test_stop_after_still_ends_fit(keras, log):
         fit(model, keras.callbacks.TensorBoard(log.path), epochs=5)
 
 
+@pytest.mark.usefixtures("counts_batches")
 def test_a_summary_in_a_layer_follows_the_batches_of_every_fit(keras, tmp_path):
     class Probe(keras.layers.Layer):
         def call(self, x):
@@ -110,6 +117,7 @@ def test_a_summary_in_a_layer_follows_the_batches_of_every_fit(keras, tmp_path):
         assert Log(tmp_path / str(period) / "train").steps("epoch_loss") == [0]
 
 
+@pytest.mark.usefixtures("counts_batches")
 @pytest.mark.parametrize("wanted", [True, False])
 def test_update_freq_does_not_mute_a_callback_that_has_its_own_writer(wanted, keras, tmp_path, log):
     safesummary.install()

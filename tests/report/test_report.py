@@ -170,6 +170,7 @@ def test_logs_of_the_first_release_keep_their_results(report):
 
 
 @pytest.mark.tf2
+@pytest.mark.skipif(tf.__version__.startswith("2.10."), reason="its Keras logs no batches")
 def test_keras_epochs_and_batches_are_not_compared(tmp_path, report):
     x = np.ones((40, 1), np.float32)
     x[29] = NAN

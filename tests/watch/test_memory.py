@@ -10,7 +10,6 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 from watching import (
-    IS_KERAS_3,
     ONES,
     WRAPS,
     every_way,
@@ -109,7 +108,7 @@ def test_a_large_table_is_read_in_the_way_that_the_program_reads_it(is_sparse, w
         op_callbacks.remove_op_callback(note)
 
     wrap(step)()
-    assert ("ResourceGather" in seen) == (is_sparse or not IS_KERAS_3)  # Keras 2's Adam scatters
+    assert ("ResourceGather" in seen) == is_sparse
 
 
 @tf2
