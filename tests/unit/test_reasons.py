@@ -16,6 +16,9 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Asin", [[-2]], "the asin of a number outside -1 to 1, such as -2, is NaN"),
     ("Acosh", [[0]], "the acosh of a number below 1 is NaN"),
     ("Atanh", [[-1]], "atanh(-1) is infinite"),
+    ("Erfinv", [[0, 1]], "erfinv(1) is infinite"),
+    ("Erfinv", [[-1]], "erfinv(-1) is infinite"),
+    ("Erfinv", [[0, 1.5]], "the erfinv of a number outside -1 to 1, such as 1.5, is NaN"),
     ("Lgamma", [[-2]], "lgamma is infinite at 0, -1, -2 and so on"),
     ("RealDiv", [[0, 1], [0, 1]], "it divided 0 by 0"),
     ("RealDiv", [[1], [0]], "it divided by 0"),
@@ -30,6 +33,7 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Softmax", [[[0, 1], [-INF, -INF]]], "a whole row of its input was -Inf, at [1]"),
     # No reason is given that the inputs do not show.
     ("Log", [[1, 2]], None),
+    ("Erfinv", [[-0.5, 0.5]], None),
     ("Mul", [[1], [INF]], None),
     ("AnOpWithNoRule", [[0]], None),
 ]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import v1
-from watching import ONES, fit_layers, holds, keras, root, stepper, table, tf2, watched, xla
+from watching import ONES, fit_layers, holds, keras, root, stepper, table, text, tf2, watched, xla
 
 pytestmark = watched
 
@@ -19,12 +19,15 @@ pytestmark = watched
         (lambda h: (-h) ** 0.5, "a negative number to a fractional power is NaN"),
         (lambda h: (h - 1) ** 0.5, "the gradient of a power below 1, at a base of 0, is infinite"),
         (lambda h: tf.math.log1p(-h), "log1p(-1) is infinite"),
-        (lambda h: tf.nn.softmax(h - np.inf), "a whole row of its input was -Inf"),
+        (tf.math.erfinv, "erfinv(1) is infinite"),
+        (lambda h: tf.math.erfinv(h * 2), "erfinv of a number outside -1 to 1, such as 2, is NaN"),
+        (lambda h: tf.nn.softmax(h + -np.inf), "a whole row of its input was -Inf"),
     ],
 )
 def test_the_reason_is_given(loss_of, reason):
     stepper(loss_of)(ONES)
-    holds(reason)
+    # A finding quotes the line of the lambda, and that line has the reason in it too.
+    assert any(reason in line for line in text().splitlines() if ".py:" not in line), text()
 
 
 @tf2

@@ -97,6 +97,7 @@ _FORWARD: dict[str, _Rule] = {
     "Asin": _outside("asin", -1, 1),
     "Acosh": _outside("acosh", 1),
     "Atanh": _outside("atanh", -1, 1, pole=1),
+    "Erfinv": _outside("erfinv", -1, 1, pole=1),
     "Lgamma": lambda x: _if((x <= 0) & (x % 1 == 0), "lgamma is infinite at 0, -1, -2 and so on"),
     **dict.fromkeys(("RealDiv", "Div", "FloorDiv", "FloorMod"), _division),
     **dict.fromkeys(("Reciprocal", "Inv"), lambda x: _if(x == 0, "it divided by 0")),
