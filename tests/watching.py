@@ -58,7 +58,8 @@ def adam_without_epsilon():
 
 
 def holds(*parts):
-    found = text()
+    # A finding may quote the very line of the test that has the expected words in a string.
+    found = re.sub(r'(\.py:N [^"\n]*)".*', r"\1", text())
     assert [part for part in parts if part not in found] == [], found
 
 

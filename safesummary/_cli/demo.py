@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import shlex
@@ -53,6 +54,7 @@ def run(logdir: str | None) -> int:
     with install(watch=True):
         _say("   " + _train_on_pairs())
 
+    gc.collect()  # or the next finding would tell its optimizer from that of the last model
     _say("\n5. safesummary run --bad-update skip, on the same model")
     with install(bad_update="skip"):
         _say("   " + _train_on_pairs())

@@ -1,4 +1,4 @@
-"""The plain data that the parts of watch pass to each other. None of it holds a tensor."""
+"""The plain data that the parts of watch pass to each other. It needs no TensorFlow."""
 
 from __future__ import annotations
 
@@ -319,6 +319,7 @@ class Diagnosis(NamedTuple):
         redrawn: an op that drew other random numbers in the replay than in the step.
         is_only_under_xla: whether TensorFlow's own kernels gave a finite result.
         earlier_call: if the gradients came from another call, which one since the last update.
+        later_bad_calls: how many calls after that one gave bad gradients too.
         carrier: the variable that had kept the gradients of that call.
     """
 
@@ -330,4 +331,5 @@ class Diagnosis(NamedTuple):
     redrawn: Place | None = None
     is_only_under_xla: bool = False
     earlier_call: int = 0
+    later_bad_calls: int = 0
     carrier: str | None = None

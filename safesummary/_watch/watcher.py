@@ -136,8 +136,9 @@ class Watcher:
                 self._start_afresh()
             elif not self._monitor.wants_rearming():  # the evidence has arrived after all
                 return ""
-            self.stores.rearm()
-            return self._monitor.rearm()
+            reason = self._monitor.rearm()
+        self.stores.rearm()  # this may wait for a device, so it is not under the lock
+        return reason
 
     def _explain(self, sink: Sink | None, case: findings.Case, diagnose: Diagnose | None) -> None:
         others = [watcher for watcher in _in_use() if watcher is not self]

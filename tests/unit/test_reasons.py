@@ -15,6 +15,7 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Acos", [[0, 1.5]], "the acos of a number outside -1 to 1, such as 1.5, is NaN"),
     ("Asin", [[-2]], "the asin of a number outside -1 to 1, such as -2, is NaN"),
     ("Acosh", [[0]], "the acosh of a number below 1 is NaN"),
+    ("Log1p", [[1, -1]], "log1p(-1) is infinite"),
     ("Atanh", [[-1]], "atanh(-1) is infinite"),
     ("Erfinv", [[0, 1]], "erfinv(1) is infinite"),
     ("Erfinv", [[-1]], "erfinv(-1) is infinite"),
@@ -35,6 +36,7 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Log", [[1, 2]], None),
     ("Erfinv", [[-0.5, 0.5]], None),
     ("Mul", [[1], [INF]], None),
+    ("Expint", [[-1]], None),
     ("AnOpWithNoRule", [[0]], None),
 ]
 
@@ -43,6 +45,8 @@ BACKWARD = [  # the type of the forward op, its inputs, and the reason
     ("Acos", [[0, 1]], "the gradient of acos at -1 and 1 is infinite"),
     ("RealDiv", [[1], [0]], "the gradient of a division by 0 is infinite"),
     ("MatMul", [[1e30], [1e30]], "its gradient overflows float32, which ends at 3.4028e+38"),
+    ("Pow", [[0, 1], [0.5]], "the gradient of a power below 1, at a base of 0, is infinite"),
+    ("Pow", [[0, 1], [100]], None),
     ("Sqrt", [[1, 4]], None),
     ("RealDiv", [[0], [1]], None),
 ]

@@ -1,7 +1,9 @@
 """What a finding says, word for word, and where it goes."""
 # ruff: noqa: E501
 
+import inspect
 import pickle
+import threading
 
 import causes
 import numpy as np
@@ -9,7 +11,20 @@ import pytest
 import tensorflow as tf
 from causes import CAUSES
 from support import NAN
-from watching import ONES, says, stepper, text, tf2, two_replicas, watched, xla
+from watching import (
+    ONES,
+    WRAPS,
+    finding,
+    fit_layers,
+    root,
+    says,
+    stepper,
+    text,
+    tf2,
+    two_replicas,
+    watched,
+    xla,
+)
 
 import safesummary
 from safesummary import _cli
@@ -145,14 +160,29 @@ def test_the_replay_has_the_steps_own_dropout(jit):
 
 
 @tf2
-@pytest.mark.parametrize("jit", [False, True])
-def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(jit):
+def test_an_update_on_another_thread_is_not_dated_by_a_running_fit():
+    other = threading.Thread(target=lambda: stepper(root, WRAPS["eager"])(ONES * 0))
+    beside = tf.keras.callbacks.LambdaCallback(
+        on_batch_end=lambda *_, **__: (other.start(), other.join())
+    )
+    fit_layers([tf.keras.layers.Dense(1)], ONES, callbacks=[beside])
+    assert (finding().culprit, finding().epoch) == ("Sqrt", None)
+
+
+@tf2
+@pytest.mark.parametrize("way", ["function", "xla", "eager"])
+def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(way):
+    if way == "eager" and not hasattr(tf.keras, "ops"):
+        pytest.skip("Keras 2 runs one eager step a call")
     model = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(1)])
-    model.compile("sgd", "mse", jit_compile=jit, steps_per_execution=2)
+    model.compile(
+        "sgd", "mse", jit_compile=way == "xla", run_eagerly=way == "eager", steps_per_execution=2
+    )
     x = np.ones([7, 2], np.float32)
     x[6, 0] = NAN
     model.fit(x, np.ones(7), batch_size=2, initial_epoch=4, epochs=5, shuffle=False, verbose=0)
-    says("""
+    first_lines = text().split("\n  Watch sees only")[0]  # an eager step has that sentence too
+    assert first_lines == inspect.cleandoc("""
         update 4 (epoch 5, batch 4) is the first that is not finite.
           The batch was already bad: x has NaN in row 0, in column 0.
           The batch has only 1 row.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import v1
-from watching import ONES, fit_layers, holds, keras, root, stepper, table, text, tf2, watched, xla
+from watching import ONES, fit_layers, holds, keras, root, stepper, table, tf2, watched, xla
 
 pytestmark = watched
 
@@ -26,8 +26,7 @@ pytestmark = watched
 )
 def test_the_reason_is_given(loss_of, reason):
     stepper(loss_of)(ONES)
-    # A finding quotes the line of the lambda, and that line has the reason in it too.
-    assert any(reason in line for line in text().splitlines() if ".py:" not in line), text()
+    holds(reason)
 
 
 @tf2

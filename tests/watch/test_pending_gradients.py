@@ -68,6 +68,43 @@ def test_bad_gradients_that_the_program_throws_away_raise_no_alarm(wrap, said):
     assert not said()
 
 
+def slope_and_update(wrap):
+    weight = tf.Variable(1.0)
+    optimizer = keras.optimizers.SGD(0.0)
+
+    @wrap
+    def slope(x):
+        with tf.GradientTape() as tape:
+            loss = tf.math.log(x) * weight
+        return tape.gradient(loss, weight)
+
+    @wrap
+    def update(gradient):
+        optimizer.apply_gradients([(gradient, weight)])
+
+    return lambda x: slope(tf.constant(x)), update
+
+
+@tf2
+@two_ways
+def test_gradients_that_may_have_been_thrown_away_are_not_given_the_whole_blame(wrap):
+    slope, update = slope_and_update(wrap)
+    slope(0.0)
+    update(slope(float("nan")))
+    holds("bad in 2 calls", "about the first, call 1", "the cause is in a later call")
+
+
+@tf2
+@two_ways
+def test_gradients_that_were_thrown_away_before_the_last_update_are_forgotten(wrap):
+    slope, update = slope_and_update(wrap)
+    slope(0.0)
+    safesummary.status()
+    update(slope(1.0))
+    update(slope(-1.0))
+    holds("the log of a negative number is NaN")
+
+
 @tf2
 def test_a_program_with_no_optimizer_is_told_what_watch_cannot_do(said, monkeypatch):
     monkeypatch.setattr(by_hand, "seen", type(by_hand.seen)())

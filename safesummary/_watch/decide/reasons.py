@@ -1,8 +1,8 @@
 """The tables of why an op gives NaN or Inf. A reason is given only if the inputs show it.
 
 To explain one more op, add its type to `_FORWARD`, or to `_BACKWARD` if its gradient is what fails,
-and add a row to `tests/unit/test_reasons.py`. A reason is the end of a sentence, with no full stop:
-"Its input was from 0 to 3, and log(0) is infinite".
+and add a row to `tests/unit/test_reasons.py` and to `tests/watch/test_op_inputs.py`. A reason is
+the end of a sentence, with no full stop: "Its input was from 0 to 3, and log(0) is infinite".
 """
 
 from __future__ import annotations
@@ -14,12 +14,18 @@ import numpy as np
 from ..types import Facts
 from .arrays import widened
 
-OVERFLOWS = "overflows"
-DROPS_VALUES = ("Select", "Relu", "Maximum", "Minimum", "Max", "Min", "Gather", "MulNoNan", "DivNo")
+DROPS_VALUES = {
+    *("Select", "SelectV2", "Relu", "Relu6", "Maximum", "Minimum", "Max", "Min", "MaxPool"),
+    *("MaxPoolV2", "MaxPool3D", "Gather", "GatherV2", "GatherNd", "MulNoNan", "DivNoNan"),
+}
 """Ops that can take NaN or Inf and give a finite result."""
 
 _Rule = Callable[..., Optional[str]]
 """Takes the op's inputs as arrays, in the order of `tf.raw_ops`, and gives a reason or None."""
+
+
+class Overflow(str):
+    """A reason which says that the result was too large for its type."""
 
 
 def _if(found: np.ndarray | bool, reason: str) -> str | None:
@@ -27,8 +33,8 @@ def _if(found: np.ndarray | bool, reason: str) -> str | None:
     return reason if np.any(found) else None
 
 
-def _outside(name: str, low: float, high: float = np.inf, pole: float | None = None) -> _Rule:
-    """The rule for a function that is defined from `low` to `high`, and infinite at `pole`."""
+def _outside(name: str, low: float, high: float = np.inf, poles: Sequence[float] = ()) -> _Rule:
+    """The rule for a function that is defined from `low` to `high`, and infinite at the `poles`."""
     domain = f"outside {low:g} to {high:g}" if high < np.inf else f"below {low:g}"
     number = "a negative number" if (low, high) == (0, np.inf) else f"a number {domain}"
 
@@ -37,7 +43,7 @@ def _outside(name: str, low: float, high: float = np.inf, pole: float | None = N
         if beyond.size:
             example = f", such as {beyond.flat[0]:.9g}," if high < np.inf else ""
             return f"the {name} of {number}{example} is NaN"
-        at = x[abs(x) == abs(pole)] if pole is not None else x[:0]
+        at = x[np.isin(x, poles)]
         return f"{name}({at.flat[0] + 0:g}) is infinite" if at.size else None
 
     return rule
@@ -89,15 +95,15 @@ def _ctc(
 
 
 _FORWARD: dict[str, _Rule] = {
-    "Log": _outside("log", 0, pole=0),
-    "Log1p": _outside("log1p", -1, pole=-1),
+    "Log": _outside("log", 0, poles=[0]),
+    "Log1p": _outside("log1p", -1, poles=[-1]),
     "Sqrt": _outside("sqrt", 0),
-    "Rsqrt": _outside("rsqrt", 0, pole=0),
+    "Rsqrt": _outside("rsqrt", 0, poles=[0]),
     "Acos": _outside("acos", -1, 1),
     "Asin": _outside("asin", -1, 1),
     "Acosh": _outside("acosh", 1),
-    "Atanh": _outside("atanh", -1, 1, pole=1),
-    "Erfinv": _outside("erfinv", -1, 1, pole=1),
+    "Atanh": _outside("atanh", -1, 1, poles=[-1, 1]),
+    "Erfinv": _outside("erfinv", -1, 1, poles=[-1, 1]),
     "Lgamma": lambda x: _if((x <= 0) & (x % 1 == 0), "lgamma is infinite at 0, -1, -2 and so on"),
     **dict.fromkeys(("RealDiv", "Div", "FloorDiv", "FloorMod"), _division),
     **dict.fromkeys(("Reciprocal", "Inv"), lambda x: _if(x == 0, "it divided by 0")),
@@ -133,11 +139,13 @@ _BACKWARD = {
     **dict.fromkeys(("RealDiv", "Div", "Reciprocal"), _Singularity("a division by 0", position=-1)),
 }
 
-_NEVER_SINGULAR = (
-    *("Add", "Sub", "Mul", "Square", "Exp", "Cast", "Sum", "Mean", "Prod", "L2Loss", "Cumprod"),
-    *("MatMul", "BatchMatMul", "Einsum", "BiasAdd", "Conv", "DepthwiseConv", "Sinh", "Cosh"),
-)
-"""The types of op, or their beginnings, that can spoil finite inputs only by overflowing."""
+_NEVER_SINGULAR = {
+    *("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "MulNoNan", "Square", "SquaredDifference"),
+    *("Exp", "Expm1", "Sinh", "Cosh", "Cast", "Sum", "Mean", "Prod", "Cumprod", "L2Loss"),
+    *("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "Conv", "Conv2D"),
+    *("Conv3D", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNative"),
+}
+"""The types of op that can spoil finite inputs only by overflowing."""
 _ELSE_OVERFLOW = ("Pow", "RealDiv", "Div", "Reciprocal")
 """These have overflowed if their rule finds nothing."""
 
@@ -149,7 +157,7 @@ def forward(op: str, inputs: Sequence[np.ndarray], result: Facts) -> str | None:
         return None
     with np.errstate(all="ignore"):
         reason = _FORWARD[op](*arrays) if op in _FORWARD else None
-    can_overflow = op.startswith(_NEVER_SINGULAR) or op in _ELSE_OVERFLOW
+    can_overflow = op in _NEVER_SINGULAR or op in _ELSE_OVERFLOW
     if reason is None and can_overflow and all(np.isfinite(array).all() for array in arrays):
         return _overflow("the result", result)
     return reason
@@ -157,16 +165,17 @@ def forward(op: str, inputs: Sequence[np.ndarray], result: Facts) -> str | None:
 
 def backward(op: str, inputs: Sequence[Facts], result: Facts) -> str | None:
     """Why the gradient of an op of this type, which had these `inputs`, gave a bad `result`."""
-    if op in _BACKWARD and inputs:
+    is_smooth_power = op == "Pow" and len(inputs) == 2 and min(inputs[1].range or [0]) >= 1
+    if op in _BACKWARD and inputs and not is_smooth_power:
         name, points, position = _BACKWARD[op]
         facts = inputs[position]
         if any(facts.zero if point == 0 else point in (facts.range or ()) for point in points):
             return f"the gradient of {name} is infinite"
     if op in ("SelfAdjointEigV2", "Svd"):
         return "this gradient divides by the differences between its eigenvalues or singular values"
-    is_plain = op.startswith(_NEVER_SINGULAR) and not any(facts.bad for facts in inputs)
+    is_plain = op in _NEVER_SINGULAR and not any(facts.bad for facts in inputs)
     return _overflow("its gradient", result) if is_plain else None
 
 
-def _overflow(subject: str, result: Facts) -> str:
-    return f"{subject} {OVERFLOWS} {result.dtype}, which ends at {result.largest:.5g}"
+def _overflow(subject: str, result: Facts) -> Overflow:
+    return Overflow(f"{subject} overflows {result.dtype}, which ends at {result.largest:.5g}")

@@ -61,7 +61,13 @@ def explain(diagnosis: Diagnosis, description: Description, reading: Reading) ->
         yield _symptoms(description, reading)
         yield from _without_a_birth(diagnosis)
         return
-    if diagnosis.earlier_call:
+    if diagnosis.later_bad_calls:
+        yield (
+            f"Gradients were bad in {diagnosis.later_bad_calls + 1} calls since the previous "
+            f"update. What follows is about the first, call {diagnosis.earlier_call}."
+        )
+        yield "If the program threw those gradients away, the cause is in a later call."
+    elif diagnosis.earlier_call:
         kept = f", and kept in the variable '{diagnosis.carrier}'" if diagnosis.carrier else ""
         yield (
             "The gradients were already bad when they were computed, in call "

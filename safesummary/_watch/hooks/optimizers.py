@@ -56,15 +56,15 @@ def apply_gradients(
     def proceed(gradients: list[Gradient]) -> Any:
         return stock(optimizer, list(zip(gradients, weights)), *args, **kwargs)
 
-    done = step if hasattr(step, "dtype") else None
-    return _update(optimizer, [gradient for gradient, _ in pairs], weights, done, proceed)
+    global_step = step if hasattr(step, "dtype") else None
+    return _update(optimizer, [gradient for gradient, _ in pairs], weights, global_step, proceed)
 
 
 def _update(
     optimizer: Optimizer,
     gradients: list[Gradient],
     weights: list[Weight],
-    done: Weight | None,
+    global_step: Weight | None,
     proceed: Callable[[list[Gradient]], Any],
 ) -> Any:
     # A strategy runs the wrapped optimizer on other threads than the one that wraps it.
@@ -76,7 +76,7 @@ def _update(
     watched = None
     by_hand.seen.update = True
     with building(unwatched()):
-        watched = _watch(optimizer, gradients, weights, done)
+        watched = _watch(optimizer, gradients, weights, global_step)
         if watched and watched.gate is not None:
             with tf.control_dependencies([watched.gate]):
                 gradients = [_gated_copy(gradient) for gradient in gradients]
@@ -95,7 +95,10 @@ def _update(
 
 
 def _watch(
-    optimizer: Optimizer, gradients: list[Gradient], weights: list[Weight], done: Weight | None
+    optimizer: Optimizer,
+    gradients: list[Gradient],
+    weights: list[Weight],
+    global_step: Weight | None,
 ) -> Watched | None:
     strategy = type(tf.distribute.get_strategy()).__name__
     if "ParameterServer" in strategy and not _tf.in_session_graph():
@@ -103,7 +106,7 @@ def _watch(
     pairs = [(gradient, w) for gradient, w in zip(gradients, weights) if gradient is not None]
     if not pairs:
         return None
-    found = update.of_optimizer(optimizer, pairs, done)
+    found = update.of_optimizer(optimizer, pairs, global_step)
     if tf.executing_eagerly():
         return EagerUpdate(found, optimizer)
     if _tf.in_session_graph():

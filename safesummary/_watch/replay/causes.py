@@ -98,7 +98,7 @@ def _with_dropping(cause: Cause, lineage: Lineage, tracker: Tracker) -> Cause:
         birth = tracker.births.get(forward, birth)
     elif lineage.in_backward is None:
         return cause
-    if birth.dropped_by is None or not birth.dropped_by.type.startswith(reasons.DROPS_VALUES):
+    if birth.dropped_by is None or birth.dropped_by.type not in reasons.DROPS_VALUES:
         return cause
     spoiled = lineage.in_backward if birth is lineage.birth else None
     return cause._replace(

@@ -70,7 +70,7 @@ class Birth:
 
     @property
     def has_overflowed(self) -> bool:
-        return reasons.OVERFLOWS in (self.reason or "")
+        return isinstance(self.reason, reasons.Overflow)
 
     @property
     def may_be_a_mask(self) -> bool:

@@ -85,7 +85,7 @@ def judge(update: Update, before: CheckState, mode: str) -> Judgement:
     with on_host():
         loss = calc.number(0 if update.loss is None else update.loss)
         rate = calc.number(0 if update.rate is None else update.rate)
-        done = calc.number(0 if update.done is None else update.done)
+        iterations = calc.number(0 if update.iterations is None else update.iterations)
         scale = calc.number(1 if update.scale is None else update.scale)
         bad_loss = ~calc.is_finite(loss)
         bad_gradients = ~calc.is_finite(calc.sum(squares[:count] if update.state else squares))
@@ -111,7 +111,7 @@ def judge(update: Update, before: CheckState, mode: str) -> Judgement:
         alarm = (bad > 0) & (before.alarmed < 1)
         skipped = calc.maximum(calc.number(refused > 0), before.halted)
         after = CheckState(
-            number=calc.maximum(before.number, done) + 1,
+            number=calc.maximum(before.number, iterations) + 1,
             strikes=strikes,
             scale=scale,
             alarmed=calc.maximum(before.alarmed, bad),

@@ -17,10 +17,9 @@ from .. import watcher
 from ..replay import diagnose, lineage, origins
 from ..replay.recording import Recording
 from ..types import CheckState, Diagnosis, Reading
-from . import by_hand, check, forward_state, histograms, pending_gradients
+from . import by_hand, check, forward_state, histograms, pending_gradients, progress
 from .differentiations import Differentiation
-from .pending_gradients import BadGradients, Taped
-from .progress import Clock
+from .pending_gradients import BadGradients, Taped, Waiting
 from .update import Update, describe
 
 _UNSEEN = Diagnosis(
@@ -43,30 +42,30 @@ def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Var
     loss = None if found.loss is None else tf.reduce_sum(tf.stop_gradient(found.loss))
     taped = Taped(loss, forward_state.current_values(assigned), writes)
     update = found.as_update()._replace(state=taped.state)
+    suspects = _suspects(update)
     bad = None
-    if earlier.first_bad is None:
-        bad = _if_bad(recording, update, earlier.calls, [*watched, *found.sources])
-    else:
+    if suspects and not earlier.first_bad:
+        replay = diagnose.of_tape(recording, suspects, [*watched, *found.sources])
+        bad = _bad_gradients(update, earlier.calls, replay)
+    if earlier.first_bad:
         if not np.isfinite(check.weight_squares(update.weights)).all():
             by_hand.announce(earlier.first_bad)
         if earlier.taped and any(lineage.is_bad(value) for _, value in earlier.taped.state):
             taped = earlier.taped._replace(loss=loss)  # it has the values to go back to
-    pending.add(bad, taped)
+    pending.add(bool(suspects), bad, taped)
     origins.running.batch = ()
 
 
-def _if_bad(
-    recording: Recording, update: Update, earlier_calls: int, known: list[Variable]
-) -> BadGradients | None:
+def _suspects(update: Update) -> list[diagnose.Suspect]:
     checked = [suspect for suspect in update.checked() if suspect.tensor is not None]
     squares = check.half_squares([tensor for _, tensor in checked])
-    suspects = [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)]
-    if not suspects:
-        return None
+    return [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)]
+
+
+def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose) -> BadGradients:
     update = update._replace(state=())
     judgement = check.judge(update, CheckState(number=earlier_calls), "apply")
     reading = Reading.parse(check.record_of(update, judgement), len(update.weights))
-    replay = diagnose.of_tape(recording, suspects, known)
     return BadGradients(describe(update, None), reading, replay)
 
 
@@ -82,8 +81,9 @@ class EagerUpdate:
         identities = map(variables.identities, update.weights)
         self._taken = pending_gradients.take(identities, threading.get_ident())
         tapes = [waiting for waiting in self._taken if waiting.taped]
-        self._tapes = next((tape for tape in tapes if tape.first_bad), tapes[-1] if tapes else None)
-        taped = self._tapes.taped if self._tapes and self._tapes.taped else Taped(None, [], [])
+        latest = tapes[-1] if tapes else Waiting()
+        self._waiting = next((waiting for waiting in tapes if waiting.first_bad), latest)
+        taped = self._waiting.taped or Taped(None, [], [])
         spoiled = forward_state.take_spoiled()
         self._writes = [*taped.writes, *spoiled]
         unchecked = [write for write in spoiled if write.name not in dict(taped.state)]
@@ -113,7 +113,8 @@ class EagerUpdate:
         reading = Reading.parse(record, len(description.names))
         replay = pending_gradients.traced_back(self._diagnose, self._taken)
         sink = destination.default_sink()
-        self._watcher.receive(sink, description, reading, Clock().read(), replay)
+        position = progress.eager_clock((id(self._optimizer), description.replica)).read()
+        self._watcher.receive(sink, description, reading, position, replay)
         period = histograms.period(description)
         if period and reading.number % period == 0:
             gradients = self._update.gradients
@@ -124,10 +125,10 @@ class EagerUpdate:
             self._watcher.stop_if_diverged()
 
     def _diagnose(self) -> Diagnosis:
-        tapes = self._tapes
-        if tapes and tapes.first_bad:
-            earlier_call = tapes.bad_call if tapes.calls > 1 else 0
-            return tapes.first_bad.diagnose()._replace(earlier_call=earlier_call)
+        waiting = self._waiting
+        if waiting.first_bad:
+            diagnosis = waiting.first_bad.diagnose()
+            return waiting.dated(diagnosis) if waiting.calls > 1 else diagnosis
         if np.isfinite(check.half_squares(self._update.gradients)).all():
             return Diagnosis()
-        return _CHANGED if tapes else _UNSEEN
+        return _CHANGED if waiting.taped else _UNSEEN

@@ -56,13 +56,19 @@ class Waiting(NamedTuple):
     Attributes:
         calls: how often gradients were computed.
         first_bad: the first of those that were not finite, which came in call `bad_call`.
+        later_bad_calls: how many after that one were not finite either.
         taped: None if they came from a function.
     """
 
     calls: int = 0
     first_bad: BadGradients | None = None
     bad_call: int = 0
+    later_bad_calls: int = 0
     taped: Taped | None = None
+
+    def dated(self, diagnosis: Diagnosis) -> Diagnosis:
+        """Adds to the `diagnosis` of `first_bad` which of the calls it is about."""
+        return diagnosis._replace(earlier_call=self.bad_call, later_bad_calls=self.later_bad_calls)
 
 
 class Pending:
@@ -78,11 +84,13 @@ class Pending:
         self._is_evidence_spent = False
         self._generation = ledger.generation()
 
-    def add(self, bad: BadGradients | None, taped: Taped | None = None) -> None:
-        """Notes one more computation."""
+    def add(self, is_bad: bool, bad: BadGradients | None, taped: Taped | None = None) -> None:
+        """Notes one more computation. Only the first that `is_bad` comes with its replay."""
         with _lock:
             waiting = self.waiting._replace(calls=self.waiting.calls + 1, taped=taped)
-            if bad and not waiting.first_bad:
+            if waiting.first_bad:
+                waiting = waiting._replace(later_bad_calls=waiting.later_bad_calls + is_bad)
+            elif bad:
                 waiting = waiting._replace(first_bad=bad, bad_call=waiting.calls)
             self.waiting = waiting
 
@@ -96,6 +104,8 @@ class Pending:
     def before_call(self) -> None:
         """Once an update has had its chance to read the evidence, other evidence may replace it."""
         pausing.pause_if_asked()
+        if self.waiting.first_bad:
+            ledger.collect()  # the reading of an update that took them may be on its way
         is_reset = self._generation != ledger.generation()
         if not (is_reset or self._is_evidence_spent):
             return
@@ -161,7 +171,7 @@ def traced_back(own: Diagnose, taken: Sequence[Waiting]) -> Diagnose:
         if earlier is None or earlier.first_bad is None or not found.is_from_elsewhere:
             return found
         carrier = found.cause.name if found.cause and found.cause.kind == "variable" else None
-        return earlier.first_bad.diagnose()._replace(earlier_call=earlier.bad_call, carrier=carrier)
+        return earlier.dated(earlier.first_bad.diagnose())._replace(carrier=carrier)
 
     return diagnose
 

@@ -6,17 +6,20 @@ import contextlib
 import functools
 import threading
 import weakref
-from typing import Any, Iterator
+from typing import Any, Hashable, Iterator
 
 from ..._live import writer_thread
+from ..._tf import tf
 from ..types import Position
 
 
 class Progress:
     """Where a model's `fit` was when it made the call whose readings are now being received."""
 
-    position: Position | None = None
-    steps_per_call = 1
+    def __init__(self) -> None:
+        self.position: Position | None = None
+        self.steps_per_call = 1
+        self.eager_clocks: dict[Hashable, Clock] = {}
 
     def move_to(self, position: Position | None) -> None:
         """The writer thread does it, in order with the readings, so the step needs no input."""
@@ -42,14 +45,24 @@ def of_fit(model: Any, steps_per_call: int) -> Iterator[Progress]:
         progress.move_to(None)
 
 
+def _current() -> Progress:
+    running = list(_running)
+    own = [progress for thread, progress in running if thread == threading.get_ident()]
+    if not own and tf.distribute.has_strategy():  # a replica runs on a thread of its own
+        own = [progress for _, progress in running]
+    return own[-1] if own else Progress()
+
+
+def eager_clock(key: Hashable) -> Clock:
+    """The clock that all eager updates with this `key` share, as the calls of a trace do."""
+    return _current().eager_clocks.setdefault(key, Clock())
+
+
 class Clock:
     """Dates the updates of one trace, whose readings may arrive several batches late."""
 
     def __init__(self) -> None:
-        running = list(_running)
-        own = [progress for thread, progress in running if thread == threading.get_ident()]
-        # A replica runs on a thread of its own, and belongs to the latest `fit` of any thread.
-        self._progress = (own or [progress for _, progress in running] or [Progress()])[-1]
+        self._progress = _current()
         self._last: Position | None = None
         self._repeats = 0
 

@@ -1,7 +1,7 @@
 """A traced step: a `tf.function` or a loop's body, with or without XLA.
 
-All here runs once, while the step is traced, and builds ops. Only the methods `_receive` and
-`diagnose` run for each update: on the writer thread, when the step's record has arrived.
+All here runs once, while the step is traced, and builds ops. The exceptions run on the writer
+thread: `_receive` when an update's record has arrived, and `diagnose` if it needs a finding.
 """
 
 from __future__ import annotations
@@ -171,7 +171,7 @@ class _UnappliedGradients:
     def _receive(self, _: Sink | None, reading: Reading) -> None:
         replay = functools.partial(self._check.diagnose, reading)
         bad = BadGradients(self._description, reading, replay) if reading.alarm else None
-        self._pending.add(bad)
+        self._pending.add(reading.bad, bad)
         first_bad = self._pending.waiting.first_bad
         if first_bad and reading.has_spoiled_weights:
             with warn_on_error("could not name the op"):

@@ -31,7 +31,7 @@ class Update(NamedTuple):
         gradients: one dense tensor for each of the `weights`.
         rows: for each weight that is a large table, the rows that its gradient is for.
         state: what the forward pass wrote to variables, such as BatchNorm's statistics, by name.
-        done: how many updates the optimizer says it has made.
+        iterations: how many updates the optimizer says it has made.
         scale: the loss scale, if it is dynamic.
         gradient_scale: the factor that is still in the gradients.
     """
@@ -42,7 +42,7 @@ class Update(NamedTuple):
     loss: Tensor | None = None
     state: Sequence[tuple[str, Tensor]] = ()
     rate: Tensor | float | None = None
-    done: Tensor | None = None
+    iterations: Tensor | None = None
     scale: Tensor | None = None
     gradient_scale: Tensor | float = 1.0
 
@@ -70,9 +70,9 @@ class Update(NamedTuple):
 
 
 def of_optimizer(
-    optimizer: Optimizer, pairs: Sequence[tuple[Gradient, Variable]], done: Variable | None
+    optimizer: Optimizer, pairs: Sequence[tuple[Gradient, Variable]], global_step: Variable | None
 ) -> Update:
-    """The update that `optimizer` is about to make. `done` is TensorFlow 1's global step."""
+    """The update that `optimizer` is about to make. Only TensorFlow 1 has a `global_step`."""
     gradients = [tf.convert_to_tensor(dense(gradient)) for gradient, _ in pairs]
     scale = optimizers.dynamic_scale(optimizer)
     return Update(
@@ -80,7 +80,7 @@ def of_optimizer(
         gradients=gradients if tf.executing_eagerly() else graphs.local(gradients),
         rows=[_rows(*pair) for pair in pairs],
         rate=optimizers.learning_rate(optimizer),
-        done=optimizers.iterations(optimizer) if done is None else done,
+        iterations=optimizers.iterations(optimizer) if global_step is None else global_step,
         scale=scale,
         gradient_scale=optimizers.gradient_scale(optimizer, scale),
     )
