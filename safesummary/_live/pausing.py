@@ -6,10 +6,13 @@ import contextlib
 import time
 from typing import Iterator
 
+from .._tf import frames
 from . import worker, writer_thread
 
 PATIENCE_SECONDS = 5.0
 """A program that takes longer to reach its next step, or a flush, is not waited for."""
+IDLE_SECONDS = 0.25
+"""Nor is one that stays out of TensorFlow for this long. It may have left its loop."""
 
 _is_asked = False
 _has_timed_out = False
@@ -26,15 +29,25 @@ def program_paused() -> Iterator[None]:
         yield
         return
     _is_asked = True
-    deadline = time.monotonic() + PATIENCE_SECONDS
     try:
-        while not (writer_thread.thread.is_awaited or worker.exiting or _has_timed_out):
-            time.sleep(0.001)
-            _has_timed_out = time.monotonic() > deadline
+        _has_timed_out = not _wait_for_the_program()
         yield
     finally:
         _is_asked = False
         _has_timed_out = False
+
+
+def _wait_for_the_program() -> bool:
+    start = time.monotonic()
+    last_busy = start
+    while not (writer_thread.thread.is_awaited or worker.exiting):
+        time.sleep(0.001)
+        now = time.monotonic()
+        if frames.is_any_thread_in_tensorflow():
+            last_busy = now
+        if now - start > PATIENCE_SECONDS or now - last_busy > IDLE_SECONDS:
+            return False
+    return True
 
 
 def is_paused() -> bool:

@@ -1,4 +1,4 @@
-"""Finds the user's own line in a stack."""
+"""Finds the user's own line in a stack, and what other threads are running."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _FRAMEWORK = re.compile(
     r"|-packages[/\\](keras|tensorflow\w*|wrapt|optree|tree)[/\\]|[/\\](tf_slim|tflearn)[/\\]"
     r"|[/\\](contextlib|threading|weakref|runpy)\.py$|^<frozen |__autograph_generated_file"
 )
+_TENSORFLOW = os.path.dirname(os.path.dirname(tf_stack.__file__)) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DEMO = os.path.join(_PACKAGE, "_cli", "demo")
 """The one part of this package that plays the user."""
@@ -85,3 +86,9 @@ def user_line() -> str:
     """`file.py:line` of the user's innermost caller, or "" on a thread of our own."""
     line = user_frame(stack())
     return f"{os.path.basename(line.file)}:{line.number}" if line else ""
+
+
+def is_any_thread_in_tensorflow() -> bool:
+    """Whether another thread is running an op or a function now, or is waiting for a result."""
+    tops = sys._current_frames().values()
+    return any(frame.f_code.co_filename.startswith(_TENSORFLOW) for frame in tops)

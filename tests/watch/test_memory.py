@@ -79,6 +79,14 @@ def test_an_open_tape_keeps_only_so_many_bytes_of_its_inputs(monkeypatch):
 
 
 @tf2
+def test_inputs_that_the_program_keeps_do_not_count_for_that(monkeypatch):
+    monkeypatch.setattr(recording, "MOST_BYTES", 1 << 10)
+    tables = [tf.zeros([1 << 12, 2]) for _ in range(3)]
+    stepper(lambda h: root(h * sum(table[0] for table in tables)), WRAPS["eager"])(ONES)
+    assert finding().culprit == "Sqrt"
+
+
+@tf2
 def test_one_large_batch_does_not_count_for_that(monkeypatch):
     monkeypatch.setattr(recording, "MOST_BYTES", 1 << 10)
     stepper(root, WRAPS["eager"])(tf.zeros([1 << 12, 2]))
@@ -137,7 +145,7 @@ def test_no_step_runs_while_a_replay_does(wrap, monkeypatch):
 
 @tf2
 def test_a_program_that_does_not_come_back_still_gets_its_finding(monkeypatch):
-    monkeypatch.setattr(pausing, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(pausing, "PATIENCE_SECONDS", 600)
     said = queue.Queue()
     monkeypatch.setattr(logs, "say", said.put)
     stepper(root)(0 * ONES)

@@ -57,6 +57,7 @@ def of_graph(
 
 def of_tape(recording: Recording, suspects: Sequence[Suspect], known: list[Variable]) -> Diagnose:
     """Prepares the replay of an eager step. `known` are variables that it may have used."""
+    recording.keep_borrowed()
     if recording.problem:
         return lambda: _not_run(Sources(), recording.problem)
     step = TapedStep(recording, known)

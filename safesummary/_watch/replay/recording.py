@@ -6,6 +6,7 @@ stateful ops. The step's activations are freed as they are without it.
 
 from __future__ import annotations
 
+import weakref
 from types import CodeType
 from typing import Any, NamedTuple, Sequence
 
@@ -20,7 +21,7 @@ MOST_OPS = 200_000
 """A tape that stays open for longer, as over an episode of a game, is not recorded."""
 MOST_BYTES = 128 << 20
 """Nor is one for which we would keep more than this, besides the largest tensor. That one is
-usually the batch, which the program keeps anyway."""
+usually the batch. Further inputs are only borrowed, for as long as the program keeps them."""
 
 
 class Entry(NamedTuple):
@@ -72,6 +73,14 @@ class Recording:
         """The numbers of all tensors that were met."""
         self._kept_bytes = 0
         self._largest_bytes = 0
+        self._borrowed: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._borrowed_count = 0
+
+    def keep_borrowed(self) -> None:
+        """Completes `outside` for a replay, or sets `problem` if that is no longer possible."""
+        self.outside.update(self._borrowed)
+        if self.problem is None and self._has_lost_an_input():
+            self._give_up(_too_large())
 
     def entries(self) -> list[Entry]:
         return list(map(Entry._make, self._entries))
@@ -104,15 +113,24 @@ class Recording:
         self._entries.append((kind, attrs or (), given, made, results, function, *where))
         if len(self._entries) > MOST_OPS:
             self._give_up(f"its tape saw over {MOST_OPS:,} ops")
-        elif self._kept_bytes - self._largest_bytes > MOST_BYTES:
-            self._give_up(f"its inputs and random draws take over {MOST_BYTES >> 20} MB")
+        elif self._kept_bytes - self._largest_bytes > MOST_BYTES or self._has_lost_an_input():
+            self._give_up(_too_large())
+
+    def _has_lost_an_input(self) -> bool:
+        return self._borrowed_count > 0 and len(self._borrowed) < self._borrowed_count
 
     def _keep_inputs(self, numbers: list[int], inputs: Sequence[Tensor]) -> None:
         for key, tensor in zip(numbers, inputs):
-            if key not in self._known:
-                self._known.add(key)
+            if key in self._known:
+                continue
+            self._known.add(key)
+            size = single_ops.size_in_bytes(tensor)
+            if self._kept_bytes + size - max(self._largest_bytes, size) > MOST_BYTES:
+                self._borrowed[key] = tensor
+                self._borrowed_count += 1
+            else:
                 self.outside[key] = tensor
-                self._count(tensor)
+                self._count(size)
 
     def _keep_effects(self, kind: str, inputs: Sequence[Tensor], results: Any) -> Graph | None:
         """Notes what an op that cannot be run again did. Gives its graph, if it is a function."""
@@ -121,15 +139,14 @@ class Recording:
             return None
         variables.note_eager_op(kind, inputs)
         for tensor in results:
-            self._count(tensor)
+            self._count(single_ops.size_in_bytes(tensor))
         if kind.startswith("Assign") and id(inputs[0]) in self.first_reads:
             self.written[id(inputs[0])] = inputs[0]
             self.assigned.append(number(inputs[1]))
             return None
         return single_ops.running_function(kind)
 
-    def _count(self, tensor: Tensor) -> None:
-        size = single_ops.size_in_bytes(tensor)
+    def _count(self, size: int) -> None:
         self._kept_bytes += size
         self._largest_bytes = max(self._largest_bytes, size)
 
@@ -140,3 +157,7 @@ class Recording:
         self.outside = {key: tensor for key, tensor in inputs if tensor.dtype == tf.resource}
         self._entries.clear()
         self._known.clear()
+
+
+def _too_large() -> str:
+    return f"its inputs and random draws take over {MOST_BYTES >> 20} MB"
