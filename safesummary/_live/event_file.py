@@ -84,7 +84,7 @@ class EventFile(Sink):
         except Exception as error:
             self._abandon_file()
             return error
-        self._written = self._written + count_own(records)
+        self._written += count_own(records)
         self._last_write = time.monotonic()
         records.clear()
         return None

@@ -61,7 +61,7 @@ class Layout:
         for packing, has_branch in self._groups:
             recorded = not has_branch or arrays[start]
             first = start + has_branch
-            start = start + has_branch + len(packing)
+            start = first + len(packing)
             fields.append(packing.unpack(arrays[first:start]) if recorded else None)
         for template, destination, group, pick in self._entries:
             found = fields[group]

@@ -187,7 +187,7 @@ class Ring:
             job = functools.partial(kind.receive, words, call.sink, called_at)
             self._frames.append((self._last_order, job))
             rows = rows[kind.rows :]
-            position = position + kind.rows
+            position += kind.rows
 
     def _pass(self, position: int) -> None:
         while self._positions and self._positions[0][0] <= position:

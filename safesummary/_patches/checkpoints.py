@@ -246,9 +246,8 @@ class _Series:
         """The save's grade, and what is wrong with it."""
         once_finite = _once_finite.setdefault(saver, set())
         found, self._size = weights.inspect(saving.variables, saving.session, run)
-        once_finite |= {*map(id, saving.variables)} - {
-            id(candidate.variable) for candidate in found
-        }
+        not_finite = {id(candidate.variable) for candidate in found}
+        once_finite |= {*map(id, saving.variables)} - not_finite
         # A mask has held -Inf from the start, as a best score so far may have held +Inf.
         bad = [
             variable

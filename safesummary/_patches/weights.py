@@ -110,7 +110,6 @@ class _Checks(Dict[Hashable, Tensor]):
 def _extending(graph: Graph) -> Iterator[_Checks]:
     """Gives the checks that `graph` already has, and lets more be added even if it is finalized."""
     scope = graph.name_scope("safesummary_check/")
-    with private_state.unfinalized(graph), graph.as_default(), graph.control_dependencies(
-        None
-    ), scope:
+    unfinalized = private_state.unfinalized(graph)
+    with unfinalized, graph.as_default(), graph.control_dependencies(None), scope:
         yield _tf.state_of(graph, _Checks)

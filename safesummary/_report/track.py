@@ -50,7 +50,7 @@ class BadRecords:
     def add_bad(self, record: BadRecord) -> None:
         if self.abandoned_at is not None:
             self.abandoned_at = None
-            self.attempts = self.attempts + 1
+            self.attempts += 1
         elif not self.streak:
             self.onset = record
             self.attempts = 1

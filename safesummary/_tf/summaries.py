@@ -191,7 +191,7 @@ class BareWriter(summary_ops_v2.SummaryWriter):
         pass
 
     flush = init
-    close = flush
+    close = init
 
 
 def closed_event_writer(wrapped: Any, *args: object) -> Any:
