@@ -11,11 +11,11 @@ demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
 
 test: $(VENV)/installed
-	$(PYTEST) -n auto --maxprocesses 4 -m 'not gpu and not slow' $(ARGS)
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal -m 'not gpu and not slow' $(ARGS)
 
 test-all: $(VENV)/installed
 	$(INSTALL) -e ".[trackers]" tf_keras
-	$(PYTEST) -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' $(ARGS)
 	$(PYTEST) -rs -m gpu --stand-in-gpu
 
 bench: $(VENV)/installed

@@ -1,5 +1,7 @@
 """The fixtures and hooks of the tests that use TensorFlow. `conftest.py` loads them on demand."""
 
+import gc
+
 import hypothesis
 import pytest
 import tensorflow as tf
@@ -37,6 +39,11 @@ def pytest_configure(config):
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
         )
+
+
+def pytest_collection_finish():
+    """Spares each full garbage collection the objects of TensorFlow's import."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import itertools
 import types
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 Undo = Callable[[], None]
 Router = Callable[[Any], Callable[..., Any]]
 """Given the stock function, returns what a call should run."""
+
+_MOST_SEARCHED = 100_000
+"""So many objects are searched for the function beneath a wrapper."""
 
 
 def _trampoline(*args: Any, _safesummary_route: Any, **kwargs: Any) -> Any:
@@ -135,8 +139,20 @@ def _original(module: Any, name: str) -> Any:
         for function in wrapping
         if type(function) is types.FunctionType
     }
-    found = filter(is_original, gc.get_referrers(vars(module)))
+    found = filter(is_original, _reachable_from(getattr(module, name)))
     return next((function for function in found if id(function) not in copies), None)
+
+
+def _reachable_from(start: object) -> Iterator[object]:
+    """The objects nearest to `start`. Unlike `gc.get_referrers`, this works after `gc.freeze()`."""
+    seen = {id(start)}
+    found = [start]
+    for thing in itertools.islice(found, _MOST_SEARCHED):
+        yield thing
+        for referent in filter(gc.is_tracked, gc.get_referents(thing)):
+            if id(referent) not in seen:
+                seen.add(id(referent))
+                found.append(referent)
 
 
 def _swap_code(target: Any, router: Router) -> Undo:
