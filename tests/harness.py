@@ -77,6 +77,8 @@ def fresh_state(request):
     safesummary.uninstall()
     for sink in _sink.sinks():  # or a later test's `watch` would log to one that is still open
         sink.closed = True
+        sink.withheld = {}  # or a later test would hear that these went to a closed writer
+        sink.overview = None
     _ledger.reset()
     _checkpoints._newest.clear()
     _checkpoints._series.clear()

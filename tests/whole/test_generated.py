@@ -103,7 +103,7 @@ def test_a_watched_program_whose_shapes_depend_on_its_data_writes_stocks_records
 ):
     watching = functools.partial(safesummary.install, watch=True)
     compare_with_stock(mode, seed + 500, tmp_path, 3 * generated.STEPS, watching)
-    assert not [line for line in said() if "watch" in line.replace(str(tmp_path), "")]
+    assert not [line for line in said() if "watch" in line.replace("test_a_watched", "")]
 
 
 def compare_with_stock(mode, seed, directory, more_blocks=(), setting=contextlib.nullcontext):
