@@ -120,6 +120,8 @@ def test_a_program_fails_as_on_stock_after_the_same_effects(mode, fault, options
     with safesummary.install(**options):
         program = Program(mode, seed, fault, tmp_path / "ours", logs=True)
         found = program.run()
+        for writer in program.writers if mode == "xla" else ():  # there `as_default()` cannot flush
+            writer.flush()
     assert found == expected
     outcomes = found[0]
     assert any(error for error, _ in outcomes) or (mode, fault) == ("xla", "assert")
