@@ -19,7 +19,7 @@ pytestmark = watched
         (lambda h: (-h) ** 0.5, "a negative number to a fractional power is NaN"),
         (lambda h: (h - 1) ** 0.5, "the gradient of a power below 1, at a base of 0, is infinite"),
         (lambda h: tf.math.log1p(-h), "log1p(-1) is infinite"),
-        (tf.math.erfinv, "erfinv(1) is infinite"),
+        (lambda h: tf.math.erfinv(h), "erfinv(1) is infinite"),
         (lambda h: tf.math.erfinv(h * 2), "erfinv of a number outside -1 to 1, such as 2, is NaN"),
         (lambda h: tf.nn.softmax(h + -np.inf), "a whole row of its input was -Inf"),
     ],
