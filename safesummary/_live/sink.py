@@ -125,13 +125,9 @@ class Sink:
     def is_full(self) -> bool:
         return self._queued > self.max_queue or self._backlog_bytes > BACKLOG_BYTES
 
-    def waiting(self) -> int:
-        """How many records have been handed over, and have not reached the disk's thread."""
-        return self.promised - self.delivered + self._queued
-
     def unstored(self) -> int:
         """How many records a process that ended abruptly would lose now."""
-        return self.waiting() + self._storing
+        return self.promised - self.delivered + self._queued + self._storing
 
     def is_behind(self) -> bool:
         return self._backlog_bytes > BACKLOG_BYTES or self.disk.is_behind()

@@ -72,9 +72,7 @@ def untrained_of(layer: Layer) -> list[Variable]:
     own = vars(layer)
     seeds = [generator.state for generator in own.get("_seed_generators", ())]
     state = own.get("_non_trainable_variables") or own.get("_non_trainable_weights") or ()
-    return [
-        variable for variable in (*state, *seeds) if isinstance(unwrapped(variable), tf.Variable)
-    ]
+    return list(filter(is_variable, (*state, *seeds)))
 
 
 def weights_of(layer: Layer) -> list[Variable]:
