@@ -7,7 +7,8 @@ from typing import Any, Mapping, NamedTuple
 
 # The report tells from these sentences what became of a run. So they are a part of the log's
 # format, and must stay as they are.
-SKIPPED = "The update was skipped, and training goes on. Later skips are only counted."
+GOES_ON = ", and training goes on."
+STILL_HOLDS = "NaN or Inf is still in "
 STOPPED = "The update was not applied, and training stops."
 STOPPING = "stopping: "
 ELSEWHERE = "see the findings of the other workers"

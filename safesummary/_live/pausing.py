@@ -16,6 +16,8 @@ IDLE_SECONDS = 0.25
 
 _is_asked = False
 _has_timed_out = False
+running_callbacks: set[int] = set()
+"""The threads that are handing over a function's records, and may wait in the middle of a step."""
 
 
 @contextlib.contextmanager
@@ -53,6 +55,11 @@ def _wait_for_the_program() -> bool:
 def is_paused() -> bool:
     """Inside `program_paused`: whether the program did come to a halt."""
     return not (_has_timed_out and writer_thread.thread.is_current())
+
+
+def is_between_steps() -> bool:
+    """Inside `program_paused`: whether the program has come to a halt outside any function."""
+    return is_paused() and not running_callbacks
 
 
 def pause_if_asked() -> None:

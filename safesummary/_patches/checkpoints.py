@@ -272,6 +272,8 @@ class _Series:
         self._loss_began = None if math.isfinite(saving.loss) else self._loss_began or time.time()
         if self._loss_began:
             troubles[_Trouble("", "loss", self._loss_began)] = "the loss is not finite"
+        if options.current().bad_update == "skip" and ledger.status().skipped_updates:
+            troubles = {}  # what is logged of a skipped batch says nothing about the variables
         troubles.update({_Trouble(grade=grade): culprit for grade in range(self._grade, _SOUND)})
         return troubles
 

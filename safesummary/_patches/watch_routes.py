@@ -16,15 +16,28 @@ _TENSORFLOW = [
     ("training.optimizer", "Optimizer.apply_gradients", "optimizers:apply_gradients"),
     ("training.experimental.loss_scale_optimizer",
      "MixedPrecisionLossScaleOptimizer.apply_gradients", "optimizers:apply_gradients"),
+    ("training.experimental.loss_scale_optimizer",
+     "MixedPrecisionLossScaleOptimizer._scale_loss", "optimizers:scale_loss"),
+    ("training.basic_session_run_hooks", "NanTensorHook.after_run", "session_run:check_loss"),
     ("client.session", "BaseSession.run", "session_run:run"),
     ("client.session", "BaseSession.make_callable", "session_run:make_callable"),
-    ("client.session", "BaseSession._make_callable_from_options", "session_run:make_callable"),
+    ("client.session", "BaseSession._make_callable_from_options", "session_run:callable_from"),
     ("eager.backprop", "GradientTape.gradient", "tapes:gradient"),
     ("eager.backprop", "_gradient_function", "tapes:op_gradient"),
     ("ops.gradients_util", "_GradientsHelper", "tapes:graph_gradients"),
     ("ops.gradients_util", "_MaybeCompile", "tapes:graph_op_gradient"),
 ]
+_WRITES = {
+    **dict.fromkeys(("assign", "assign_add", "assign_sub"), "writes:assign"),
+    **dict.fromkeys(("scatter_update", "scatter_add", "scatter_sub"), "writes:scatter"),
+    **dict.fromkeys(("scatter_nd_update", "scatter_nd_add", "scatter_nd_sub"), "writes:scatter"),
+}
 _TENSORFLOW_2 = [
+    *(("python.ops.resource_variable_ops", f"BaseResourceVariable.{name}", to)
+      for name, to in _WRITES.items()),
+    ("python.eager.function", "ConcreteFunction._call_flat", "writes:call_function"),
+    ("python.distribute.distribute_lib", "StrategyExtendedV1.call_for_each_replica",
+     "writes:run_replicas"),
     ("python.eager.backprop", "GradientTape.__enter__", "tapes:enter"),
     ("python.eager.backprop", "GradientTape.__exit__", "tapes:leave"),
     # This is called when a traced function's Python has run, and it can still gain inputs.
@@ -37,6 +50,9 @@ _TENSORFLOW_2 = [
      "exports:save"),
     ("lite.python.lite", "TFLiteFrozenGraphConverterV2.__init__", "exports:convert"),
 ]
+# The most common kind of variable has its own wrappers of these, for weakly typed tensors.
+_SINCE_2_14 = [("ops.resource_variable_ops", f"ResourceVariable.{name}", "writes:assign")
+               for name in ("assign", "assign_add", "assign_sub")]
 _SINCE_2_11 = [("eager.polymorphic_function.function_context", "_enclosing_xla_context",
                 "exports:retrace_for_vectorizing")]
 _IN_2_10 = [("eager.function_context", "_enclosing_xla_context", "exports:retrace_for_vectorizing")]
@@ -44,11 +60,14 @@ _BEFORE_2_15 = [("framework.func_graph", "dismantle_func_graph", "functions:skip
 _CALLBACKS = [
     ("CallbackList.on_epoch_begin", "fit:begin_epoch"),
     ("CallbackList.on_train_batch_begin", "fit:begin_batch"),
+    ("CallbackList.on_train_batch_end", "fit:end_batch"),
+    ("CallbackList.on_epoch_end", "fit:end_epoch"),
     ("CallbackList.on_train_end", "fit:end"),
 ]
 _KERAS_3 = [
     ("optimizers.base_optimizer", "BaseOptimizer.apply", "optimizers:apply"),
     ("optimizers.loss_scale_optimizer", "LossScaleOptimizer._tf_apply", "optimizers:apply"),
+    ("optimizers.loss_scale_optimizer", "LossScaleOptimizer.scale_loss", "optimizers:scale_loss"),
     ("layers.layer", "Layer.__call__", "layers:call"),
     ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight",
      "layers:unpack_batch"),
@@ -56,7 +75,11 @@ _KERAS_3 = [
     ("models.model", "Model.train_on_batch", "fit:train_on_batch"),
     *(("callbacks.callback_list", *hook) for hook in _CALLBACKS),
 ]
+_EARLY_KERAS_3 = [("metrics.metric", "Metric.add_variable", "writes:add_metric_variable")]
+_LATE_KERAS_3 = [("optimizers", "MultiOptimizer.apply", "optimizers:apply")]
 _KERAS_2 = [
+    *(("mixed_precision.loss_scale_optimizer", f"{name}.get_scaled_loss", "optimizers:scale_loss")
+      for name in ("LossScaleOptimizer", "LossScaleOptimizerV3")),
     *((module, f"{name}.apply_gradients", "optimizers:apply_gradients") for module, name in [
         ("optimizers.optimizer", "Optimizer"),
         ("optimizers.legacy.optimizer_v2", "OptimizerV2"),
@@ -86,6 +109,10 @@ def _on_tensorflow_backend(owner: Any, name: str, router: patch.Router) -> patch
     return lambda: None
 
 
+def _has_multi_optimizer(version: tuple[int, ...]) -> bool:
+    return "keras.src.optimizers.multi_optimizer" in sys.modules
+
+
 def _routes(
     root: str,
     table: list[tuple[str, str, str]],
@@ -112,9 +139,12 @@ ROUTES = [
     *_routes("tensorflow.python", _TENSORFLOW),
     *_routes("tensorflow", _TENSORFLOW_2, lambda version: version >= (2,)),
     *_routes("tensorflow.python", _BEFORE_2_15, lambda version: (2,) <= version < (2, 15)),
+    *_routes("tensorflow.python", _SINCE_2_14, lambda version: version >= (2, 14)),
     *_routes("tensorflow.python", _SINCE_2_11, lambda version: version >= (2, 11)),
     *_routes("tensorflow.python", _IN_2_10, lambda version: version == (2, 10)),
     *_routes("keras.src", _KERAS_3, lambda version: version >= (3,), _on_tensorflow_backend),
+    *_routes("keras.src", _EARLY_KERAS_3, lambda version: (3,) <= version < (3, 11)),
+    *_routes("keras", _LATE_KERAS_3, _has_multi_optimizer, _on_tensorflow_backend),
     *_routes("keras.src", _KERAS_2, lambda version: (2, 13) <= version < (3,)),
     *_routes("keras", _KERAS_2, lambda version: version == (2, 12)),
     *_routes("keras", _OLDER_KERAS_2, lambda version: (2, 10) <= version < (2, 12)),

@@ -38,7 +38,8 @@ def read(log: Log) -> Watched:
         updates=sum(counter.steps[-1] for counter in counters),
         carried_on=not stops
         and not any(map(_ends_in_skips, counters))
-        and any(findings.SKIPPED in text for text in texts),
+        and any(findings.GOES_ON in text for text in texts)
+        and not any(findings.STILL_HOLDS in text for text in texts),
     )
 
 

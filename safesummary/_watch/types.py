@@ -34,20 +34,30 @@ class Position(NamedTuple):
     batch: int
 
 
+# The stages of a step that have a check.
+UPDATE = "update"
+GRADIENTS = "gradients"
+"""Gradients that wait for a later update, as when they are accumulated."""
+LATE_STATE = "late state"
+"""What the step writes that no update's check has seen."""
+
+
 class Description(NamedTuple):
-    """What is known of a call of an optimizer before it runs.
+    """What is known of a call of an optimizer, or of another stage of a step, before it runs.
 
     Attributes:
         names: those of the weights.
         identities: for each weight, the numbers by which it is known wherever it is used.
         whole: for each weight, False if it is a large table, of which only some rows are checked.
-        state_names: those of the variables that the forward pass has written.
+        state_names: those of the other variables that the step has written.
         is_scaled: whether the optimizer has a dynamic loss scale.
         optimizer: the name of its class.
         settings: the numbers that it was made with, of those that can spoil an update.
         schedule: what gives the learning rate, if that is no number.
         constraints: by the name of the weight.
         replicas: how many there are in all; `local_replicas` of them are in this process.
+        repeats: whether the same function has made an update with this optimizer before this one.
+        keeps_update: for late state, whether the update stays when that state is put back.
     """
 
     names: Sequence[str]
@@ -66,6 +76,20 @@ class Description(NamedTuple):
     replicas: int = 1
     local_replicas: int = 1
     options: Options = Options()
+    stage: str = UPDATE
+    repeats: bool = False
+    keeps_update: bool = False
+
+    def of_late_state(self, state_names: Sequence[str], keeps_update: bool) -> Description:
+        """That of what the step writes after this update."""
+        return self._replace(
+            stage=LATE_STATE,
+            state_names=state_names,
+            keeps_update=keeps_update,
+            has_loss=False,
+            has_rate=False,
+            is_scaled=False,
+        )
 
     @property
     def leads(self) -> bool:
@@ -116,7 +140,8 @@ class Reading(NamedTuple):
         gradient_scale: the factor that was still in the gradients when the optimizer got them.
         gradients: the norm of each, without that factor.
         weights: the norm of each, after the update.
-        state: the norm of each variable that the forward pass has written.
+        state: for each other variable that the step has written, a number that is finite unless
+            that variable has newly stopped being so.
     """
 
     number: int
@@ -148,9 +173,15 @@ class Reading(NamedTuple):
             scale=scale,
             gradient_scale=gradient_scale,
             gradients=gradients,
-            weights=norms[-weights:],
-            state=norms[weights:-weights],
+            weights=norms[len(norms) - weights :],
+            state=norms[weights : len(norms) - weights],
         )
+
+    @staticmethod
+    def of_spoiled_state(number: int, variables: int) -> Reading:
+        """The reading for a step that Python has found to spoil so many `variables`."""
+        record = [number, True, True, True, 0, 0, 1, 1, *[np.nan] * variables]
+        return Reading.parse(np.array(record, np.float64), weights=0)
 
     @property
     def norm(self) -> float:
@@ -165,6 +196,20 @@ class Reading(NamedTuple):
 def total_norm(norms: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         return float(np.sqrt(np.square(norms).sum()))
+
+
+class Aftermath(NamedTuple):
+    """How things stand after a skip.
+
+    Attributes:
+        spoiled: the names of the variables that have been left with NaN or Inf.
+        has_own_check: whether the step has an op of the program's that raises on NaN or Inf.
+        is_known: False if the variables could not be looked at.
+    """
+
+    spoiled: Sequence[str] = ()
+    has_own_check: bool = False
+    is_known: bool = True
 
 
 class Facts(NamedTuple):

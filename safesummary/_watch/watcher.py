@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from typing import Callable, Sequence
 
 import numpy as np
 
-from .._core import ledger
-from .._core.findings import STOPPING, Finding
+from .._core import ledger, tags
+from .._core.findings import GOES_ON, STOPPING, Finding
 from .._live import flushing, pausing
 from .._live.sink import Sink
 from .._measure import host
@@ -19,7 +20,10 @@ from .guarding import warn_on_error
 from .output import logs
 from .replay.diagnose import Diagnose
 from .stores import Stores
-from .types import Description, Diagnosis, Position, Reading
+from .types import UPDATE, Aftermath, Description, Diagnosis, Position, Reading
+
+Look = Callable[[], Aftermath]
+"""Looks at a step's variables after it was skipped."""
 
 
 class Watcher:
@@ -31,11 +35,13 @@ class Watcher:
 
     Attributes:
         stores: where its checks keep their state and their evidence.
+        late_stores: the same, for the checks of what its steps write after their update.
     """
 
     def __init__(self, rank: int | None = None) -> None:
         """`rank` is the optimizer's place among those of its run, if that is known."""
         self.stores = Stores()
+        self.late_stores = Stores()
         self._rank = rank
         self._lock = threading.RLock()
         self._start_afresh()
@@ -47,6 +53,8 @@ class Watcher:
         self._monitor = Monitor()
         self._log = logs.OptimizerLog(self._rank)
         self._finding: Finding | None = None
+        self._named: set[str] = set()
+        """The variables that are known to have been left spoiled."""
         self._verdict: ledger.Diverged | None = None
         """That of `stop_after` on a value which is in no log."""
 
@@ -68,22 +76,27 @@ class Watcher:
         reading: Reading,
         position: Position | None,
         diagnose: Diagnose,
+        look: Look = Aftermath,
     ) -> None:
-        """Takes the reading of one update. `sink` is that of the default writer, if any."""
+        """Takes the reading of one check. `sink` is that of the default writer, if any."""
         with warn_on_error("left an update out of the log"):
             sink = sink or logs.likeliest_sink()
             with self._lock:
-                decision = self._monitor.observe(description, reading, position)
-            if description.leads and reading.skipped:
+                decision = self._monitor.observe(description, reading, position, time.monotonic())
+            is_update = description.stage == UPDATE
+            is_skip = reading.skipped and description.options.bad_update == "skip"
+            if reading.skipped and (description.leads or not is_update):
                 ledger.count_skipped_update()
             if decision.notice:
-                logs.say(decision.notice)
-                logs.write_finding(sink, decision.notice, reading.number)
+                self._tell(sink, decision.notice)
             if decision.case:
-                self._explain(sink, decision.case, diagnose if decision.needs_replay else None)
+                replay = diagnose if decision.needs_replay else None
+                self._explain(sink, decision.case, replay, look if is_skip else Aftermath)
+            if is_skip and description.is_last and not decision.case:
+                self._name_leftovers(sink, _inspect(look))
             if decision.warning:
                 logs.say(decision.warning)
-            if description.leads:
+            if description.leads and is_update:
                 self._log.write(sink, decision.scalars, reading.number)
                 self._count_unlogged(sink, decision, reading.number)
 
@@ -138,22 +151,42 @@ class Watcher:
                 return ""
             reason = self._monitor.rearm()
         self.stores.rearm()  # this may wait for a device, so it is not under the lock
+        self.late_stores.rearm()
         return reason
 
-    def _explain(self, sink: Sink | None, case: findings.Case, diagnose: Diagnose | None) -> None:
+    def _explain(
+        self, sink: Sink | None, case: findings.Case, diagnose: Diagnose | None, look: Look
+    ) -> None:
         others = [watcher for watcher in _in_use() if watcher is not self]
+        start = time.monotonic()
+        diagnosis = run_replay(diagnose) if diagnose else Diagnosis()
         case = case._replace(
             spoiled_by_others=spoiled_weights(others),
             is_logged=sink is not None,
             is_one_of_several=bool(others),
+            aftermath=_inspect(look),
         )
-        if diagnose is None:
-            diagnosis = Diagnosis()
-            finding = findings.of_weights(case)
-        else:
-            diagnosis = run_replay(diagnose)
-            finding = findings.of_step(case, diagnosis)
-        self._finding = logs.announce(sink, finding, case.description, diagnosis.sources)
+        self._finding = findings.of_step(case, diagnosis) if diagnose else findings.of_weights(case)
+        cause = findings.cause_of(case, self._finding)
+        with self._lock:
+            is_new = self._monitor.causes.is_new(cause, time.monotonic() - start)
+        if is_new or case.description.options.bad_update != "skip":
+            self._named.update(case.aftermath.spoiled)
+            self._finding = logs.announce(sink, self._finding, case.description, diagnosis.sources)
+        self._name_leftovers(sink, case.aftermath)
+
+    def _name_leftovers(self, sink: Sink | None, aftermath: Aftermath) -> None:
+        names = [name for name in aftermath.spoiled if name not in self._named]
+        self._named.update(names)
+        if names:
+            self._tell(sink, tags.printable(f"after a skip, {findings.left_spoiled(names)}."))
+
+    def _tell(self, sink: Sink | None, text: str) -> None:
+        logs.say(text)
+        logs.write_finding(sink, text, self._latest_number())
+
+    def _latest_number(self) -> int:
+        return self._monitor.previous.number if self._monitor.previous else 0
 
     def _count_unlogged(self, sink: Sink | None, decision: Decision, step: int) -> None:
         """Lets `stop_after` count the values that go to no log."""
@@ -172,10 +205,10 @@ class Watcher:
         """Logs that `bad_update` stops the run, and gives the error that does it."""
         text = STOPPING + reason
         sink = self._log.latest_sink()
-        step = self._monitor.previous.number if self._monitor.previous else 0
+        step = self._latest_number()
         with warn_on_error("left that out of the log"):
             logs.write_finding(None if sink is None or sink.closed else sink, text, step)
-        explanation = f"\n{self._finding.text}" if self._finding else ""
+        explanation = f"\n{self._finding.text}".replace(GOES_ON, ".") if self._finding else ""
         error = ledger.Diverged(f"safesummary: {text}{explanation}")
         error.tag = self._log.tag(sink, "gradient_norm")
         error.run = self._log.runs[-1] if self._log.runs else ""
@@ -214,6 +247,12 @@ def run_replay(diagnose: Diagnose) -> Diagnosis:
     with warn_on_error("could not name the op"), pausing.program_paused():
         return diagnose()
     return Diagnosis()
+
+
+def _inspect(look: Look) -> Aftermath:
+    with warn_on_error("could not look at the variables after a skip"):
+        return look()
+    return Aftermath(is_known=False)
 
 
 def _in_use() -> list[Watcher]:

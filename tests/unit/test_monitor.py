@@ -58,7 +58,7 @@ def test_with_replicas_that_finding_waits_for_the_others(monitor, is_explained):
 
 def test_a_skipped_update_is_counted_and_its_gradients_are_not_logged(monitor):
     assert skip(monitor, 1, alarm=True).scalars == {"weight_norm": 1, "skipped_updates": 1}
-    assert not monitor.wants_rearming()
+    assert monitor.wants_rearming() and monitor.rearm() == ""
 
 
 def test_stop_hands_over_its_reason_once(monitor):

@@ -53,7 +53,7 @@ def test_a_skipped_batch_leaves_the_run_of_stock_without_that_batch(train):
     (finding,) = status.findings
     assert (error, status.skipped_updates, status.nonfinite) == (None, 1, {})
     assert (finding.update, finding.origin) == (3, "batch")
-    assert finding.text.endswith("training goes on. Later skips are only counted.")
+    assert finding.text.endswith("The update was skipped, and training goes on.")
 
 
 @quick_if(lambda train: train in (WAYS["fit"], WAYS["eager"], WAYS["session"]))
@@ -124,7 +124,7 @@ def test_the_log_the_report_and_the_digest_count_the_skips(log, said):
     model.compile(adam(), "mse")
     x, callback = np.concatenate(BATCHES), keras.callbacks.TensorBoard(log.path, write_graph=False)
     history = model.fit(x, np.ones(48), 8, 3, shuffle=False, verbose=0, callbacks=[callback])
-    assert np.isnan(history.history["loss"]).all()
+    assert np.isfinite(history.history["loss"]).all()
     assert log["watch/skipped_updates"][18] == 3 and 3 not in log["watch/gradient_norm"]
     report = safesummary.report(log.path)
     (run,) = report.runs

@@ -75,6 +75,11 @@ class Chain:
             self._chained_to = op_order.mark()
 
 
+def last_ops(graph: Graph) -> list[Op]:
+    """Once the trace of `graph` has ended: the ops with which each replica's logging is over."""
+    return [op for chain in _tf.state_of(graph, _Chains).values() for op in chain._last]
+
+
 def replica_chain() -> int:
     """Each replica's summaries are chained on their own, or a collective could deadlock.
 

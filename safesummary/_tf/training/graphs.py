@@ -58,6 +58,23 @@ def upstream(ops: Iterable[Op], fed: Container[str] = (), control: bool = False)
     return found
 
 
+def downstream(tensors: Iterable[Tensor], short_of: Iterable[Tensor] = ()) -> set[Op]:
+    """The ops that read `tensors` or their results, other than by way of those in `short_of`."""
+    cut = {tensor.name for tensor in short_of}
+    found: set[Op] = set()
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        for op in () if tensor.name in cut else set(tensor.consumers()) - found:
+            found.add(op)
+            pending += op.outputs
+    return found
+
+
+def replace_input(op: Op, index: int, tensor: Tensor) -> None:
+    op._update_input(index, tensor)
+
+
 def is_stateful(op: Op) -> bool:
     return op.op_def.is_stateful
 
@@ -75,6 +92,14 @@ def bodies(op: Op) -> list[Graph]:
     """A loop's condition and body, the branches in the order of their index, or the function."""
     attributes = tf.nest.flatten([op.get_attr(name) for name in _BODIES.get(op.type, ())])
     return [_graph_of(op.graph, function.name) for function in attributes]
+
+
+def all_ops(op: Op) -> Iterator[Op]:
+    """It, and the ops in its bodies at any depth."""
+    yield op
+    for body in bodies(op):
+        for inner in body.get_operations():
+            yield from all_ops(inner)
 
 
 def _graph_of(caller: Graph, name: str) -> Graph:

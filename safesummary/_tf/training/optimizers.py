@@ -56,6 +56,8 @@ def innermost(optimizer: Optimizer) -> Optimizer:
 def schedule(optimizer: Optimizer) -> Any:
     """The learning rate as it was given: a number, a variable, a tensor or a schedule."""
     own = {**vars(innermost(optimizer)).get("_hyper", {}), **vars(innermost(optimizer))}
+    if "_inner_optimizers" in own:  # Keras' MultiOptimizer has a rate of 0 that nothing uses
+        return None
     return next(
         (own[key] for key in ("_learning_rate", "learning_rate", "_lr") if key in own), None
     )

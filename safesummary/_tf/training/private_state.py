@@ -156,3 +156,16 @@ def hook_summaries(hook: Any) -> tuple[Any, Any, Any]:
     """A SummarySaverHook's writer, global step, and summary ops unless it has just run them."""
     pending = None if getattr(hook, "_request_summary", False) else hook._get_summary_op()
     return hook._summary_writer, hook._global_step_tensor, pending
+
+
+def end_batch_as_keras_would(
+    callbacks: Any, stock: Callable[..., None], tell: Callable[[Callable[..., None]], None]
+) -> None:
+    """Gives `tell` what ends a batch, on the thread on which Keras would wait for the step.
+
+    Keras 3 may do that beside the next step. Keras 2 does not wait at all unless a callback asks.
+    """
+    if getattr(callbacks, "_async_train", False):
+        callbacks._async_dispatch(tell, callbacks._on_train_batch_end)
+    elif getattr(callbacks, "_should_call_train_batch_hooks", True):
+        tell(stock)

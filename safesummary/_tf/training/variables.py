@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from tensorflow.compat import v2 as tf
 from tensorflow.python.framework import auto_control_deps
@@ -22,7 +22,9 @@ Handle = Tensor
 Layer = Any
 
 READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
-_PASSES_ON = frozenset({"Identity", "Enter", "Switch", "While", "StatelessWhile"})
+_PASSES_ON = frozenset(
+    {"Identity", "Enter", "RefEnter", "Switch", "RefSwitch", "While", "StatelessWhile"}
+)
 _WRITES = ("Assign", "Resource", "Scatter", "RngReadAndSkip", "RngSkip", "Stateful")
 
 _SPARSE_ACCESS = ("ResourceGather", "ResourceScatter", "ResourceSparseApply")
@@ -49,11 +51,15 @@ def _is_keras_3(variable: Variable) -> bool:
     return not isinstance(variable, tf.Variable) and hasattr(variable, "path")
 
 
+def parts_of(variable: Variable) -> list[Variable]:
+    """TensorFlow's plain variables inside it: one for each replica."""
+    own = unwrapped(variable)
+    return list(own.values) if hasattr(type(own), "values") else [own]
+
+
 def handles_of(variable: Variable) -> list[Handle]:
     """One for each replica, and none for a reference variable of TensorFlow 1."""
-    own = unwrapped(variable)
-    parts = own.values if hasattr(type(own), "values") else [own]
-    return [part.handle for part in parts if hasattr(type(part), "handle")]
+    return [part.handle for part in parts_of(variable) if hasattr(type(part), "handle")]
 
 
 def local_handle(variable: Variable) -> Handle | None:
@@ -108,9 +114,10 @@ def handles_in(graph: Graph) -> list[Handle]:
     ]
 
 
-def holds_floats(handle: Handle) -> bool:
-    held = spec(handle)
-    return held is not None and held.dtype.is_floating
+def captured_in(graph: Graph, variable: Variable) -> list[Handle]:
+    """What stands for a plain variable in a function, if that has used it."""
+    inputs = (tensor for tensor in graph.internal_captures if tensor.dtype == tf.resource)
+    return [tensor for tensor in inputs if graphs.outermost(tensor) is variable.handle]
 
 
 def read(handle: Handle) -> Tensor:
@@ -164,10 +171,26 @@ def assign(handle: Handle, value: Tensor) -> Op:
         return resource_variable_ops.assign_variable_op(handle, value)
 
 
-def writers(handle: Handle) -> list[Op]:
-    """The ops of its graph that may change the variable, in the order in which they were made."""
-    found = {op for op, index in _uses(handle) if _writes(op, index)}
+def writers(handle: Handle, ignores: Callable[[Graph], bool] = lambda body: False) -> list[Op]:
+    """The ops of its graph that may change the variable, in the order in which they were made.
+
+    What is written in a branch, a loop or a function that it `ignores` does not count.
+    """
+    found = {op for op, index in _uses(handle) if _writes(op, index, ignores)}
     return sorted(found, key=graphs.index_of)
+
+
+def writers_since(handle: Handle, start: int) -> list[Op]:
+    """Its `writers` from the position `start` in the graph on."""
+    return [op for op in writers(handle) if graphs.index_of(op) >= start]
+
+
+def may_be_uninitialized(handle: Handle) -> bool:
+    """Whether its first writer gives the variable its initial value, as in a first trace."""
+    return any(
+        op.type == "VarIsInitializedOp" or any(map(may_be_uninitialized, _inside(op, index)))
+        for op, index in _uses(handle)
+    )
 
 
 def _uses(handle: Handle) -> Iterator[tuple[Op, int]]:
@@ -179,10 +202,13 @@ def _uses(handle: Handle) -> Iterator[tuple[Op, int]]:
                     yield from _uses(output)
 
 
-def _writes(op: Op, index: int) -> bool:
+def _writes(op: Op, index: int, ignores: Callable[[Graph], bool]) -> bool:
     if graphs.has_body(op):
-        return any(map(writers, _inside(op, index)))
-    return op.type not in READS and op.type.startswith(_WRITES)
+        inner = (handle for handle in _inside(op, index) if not ignores(handle.graph))
+        return any(writers(handle, ignores) for handle in inner)
+    given = op.inputs[index]
+    is_target = given.dtype == tf.resource or (index == 0 and graphs.is_reference(given))
+    return is_target and op.type not in READS and op.type.startswith(_WRITES)
 
 
 def _inside(op: Op, index: int) -> list[Tensor]:

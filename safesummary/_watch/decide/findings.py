@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator, Mapping, NamedTuple
+from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from ..._core import tags
-from ..._core.findings import SKIPPED, STOPPED, Finding
-from ..types import Description, Diagnosis, Position, Reading
+from ..._core.findings import GOES_ON, STILL_HOLDS, STOPPED, Finding
+from ..types import GRADIENTS, LATE_STATE, Aftermath, Description, Diagnosis, Position, Reading
 from . import wording
 from .history import History
+from .phrases import quoted
 from .wording import Culprit
 
 
@@ -27,6 +28,7 @@ class Case(NamedTuple):
             each with the number of that update.
         is_logged: whether the finding goes to a log.
         is_one_of_several: whether the program has other optimizers.
+        aftermath: how things stand now, if it was skipped.
     """
 
     description: Description
@@ -40,6 +42,7 @@ class Case(NamedTuple):
     spoiled_by_others: Mapping[int, int] = {}
     is_logged: bool = False
     is_one_of_several: bool = False
+    aftermath: Aftermath = Aftermath()
 
 
 def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
@@ -87,6 +90,41 @@ def of_update_by_hand(description: Description, reading: Reading, diagnosis: Dia
     return _finding(case, wording.culprit(diagnosis), lines, diagnosis)
 
 
+def cause_of(case: Case, finding: Finding) -> Hashable:
+    """What two findings share if they have one cause. Huge weights overflow now here, now there."""
+    if finding.origin in ("forward", "backward", "unknown") and case.history.has_blown_up():
+        return "blown up"
+    return finding.origin, finding.culprit, finding.layer, finding.file, finding.line
+
+
+def left_spoiled(names: Sequence[str]) -> str:
+    return f"{STILL_HOLDS}{quoted(names)}"
+
+
+def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> Iterator[str]:
+    """What became of a step that was skipped. It promises nothing that was not checked."""
+    description = case.description
+    done = "The update was skipped"
+    if description.stage == GRADIENTS:
+        done = "That batch was left out of the update"
+    elif description.keeps_update:
+        yield "The update itself was finite, and has been applied."
+        done = "What else the step wrote was put back"
+    if description.options.bad_update == "stop":
+        yield STOPPED if done == "The update was skipped" else f"{done}, and training stops."
+        return
+    spoiled = list(case.aftermath.spoiled)
+    is_held = diagnosis.cause is not None and diagnosis.cause.kind == "variable"
+    if is_held and culprit.name and culprit.name not in spoiled:
+        spoiled.append(culprit.name)
+    if spoiled:
+        yield f"{done}, but {left_spoiled(spoiled)}."
+    elif case.aftermath.has_own_check:
+        yield f"{done}, but the step has a check of its own that raises if it meets NaN or Inf."
+    else:
+        yield done + (GOES_ON if case.aftermath.is_known else ".")
+
+
 def _lead_up(case: Case, diagnosis: Diagnosis) -> Iterator[str]:
     has_grown = case.history.has_grown()
     if has_grown or (diagnosis.cause and diagnosis.cause.is_overflow):
@@ -126,7 +164,7 @@ def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosi
         epochs = f", and its epoch is step {epoch - 1}" if epoch else ""
         lines.append(f"In a log that counts from 0, this update is step {number - 1}{epochs}.")
     if case.reading.skipped:
-        lines.append(SKIPPED if case.description.options.bad_update == "skip" else STOPPED)
+        lines += _outcome(case, culprit, diagnosis)
     text = "\n  ".join(map(tags.printable, [_headline(case), *lines]))
     finding = Finding(number, epoch, batch, *culprit, text)
     finding.inputs = diagnosis.sources.inputs
@@ -136,6 +174,10 @@ def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosi
 def _headline(case: Case) -> str:
     reading = case.reading
     update = _name_of_update(case)
+    if case.description.stage == GRADIENTS:
+        return f"a batch for {update} is not finite."
+    if case.description.stage == LATE_STATE:
+        return f"the step of {update} wrote values that are not finite."
     if case.description.is_scaled:
         if not math.isfinite(reading.loss):
             return f"{update} has a loss that is not finite, which no loss scale can mend."
@@ -159,7 +201,7 @@ def _name_of_update(case: Case) -> str:
         details.append(f"epoch {case.position.epoch}, batch {case.position.batch}")
     if description.replica:
         details.append(f"replica {description.replica}")
-    if case.is_one_of_several:
+    if case.is_one_of_several and description.optimizer:
         details.append(f"of the {description.optimizer} that trains '{description.names[0]}'")
     name = f"update {case.reading.number}"
     return f"{name} ({', '.join(details)})" if details else name

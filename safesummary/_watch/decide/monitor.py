@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core import blowup, tags
-from ..._core.findings import ELSEWHERE, SKIPPED
-from ..types import Description, Position, Reading, total_norm
+from ..._core.findings import ELSEWHERE, GOES_ON
+from ..types import GRADIENTS, UPDATE, Description, Position, Reading, total_norm
 from .findings import Case
 from .history import History, Point
+from .skips import Causes, Skips
 
 MOST_SKIPS = 20
-"""`bad_update="skip"` stops a run once it has skipped this many updates in a row."""
+"""`bad_update="skip"` stops a run once it has skipped this many steps in a row."""
 
 
 class Decision(NamedTuple):
@@ -37,23 +38,8 @@ class Decision(NamedTuple):
     warning: str | None = None
 
 
-class _Skips:
-    """Counts the updates that were not applied, whether `bad_update` or loss scaling chose so."""
-
-    def __init__(self) -> None:
-        self.total = 0
-        self.in_a_row = 0
-        self.top_scale = 0.0
-
-    def add(self, description: Description, reading: Reading) -> None:
-        has_overflowed = description.is_scaled and not math.isfinite(reading.norm)
-        self.total += reading.skipped or has_overflowed
-        self.in_a_row = self.in_a_row + 1 if reading.skipped else 0
-        self.top_scale = max(self.top_scale, reading.scale)
-
-
 class _Inquiry:
-    """Picks the one update that gets a finding.
+    """Picks the one update that may get a finding, until the check is armed again.
 
     Attributes:
         is_closed: whether it has been picked.
@@ -98,6 +84,7 @@ class Monitor:
         previous: the latest reading of the first replica.
         spoiled: by identity, the weights that are not finite, with the update that left them so.
         stop_reason: why `bad_update` ends the run, or "" while it does not.
+        causes: those that have had a finding while updates are being skipped.
     """
 
     def __init__(self) -> None:
@@ -105,39 +92,56 @@ class Monitor:
         self.previous: Reading | None = None
         self.spoiled: dict[int, int] = {}
         self.stop_reason = ""
+        self.causes = Causes()
         self._history = History()
         self._has_warned = False
-        self._skips = _Skips()
+        self._has_finding = False
+        self._is_row_explained = False
+        """Whether a step of the current row of skips has been replayed."""
+        self._meant: np.ndarray | None = None
+        """For each weight, whether it held Inf from the start, as a bias of log(0) does."""
+        self._skips = Skips()
         self._inquiry = _Inquiry()
 
     def begin(self, description: Description, first_weights: np.ndarray) -> None:
-        self.first_weights = first_weights
-        size = total_norm(first_weights[list(description.whole)])
+        self._meant = np.isinf(first_weights)
+        self.first_weights = np.where(self._meant, 0, first_weights)
+        size = total_norm(self.first_weights[list(description.whole)])
         self._history.initial = size if math.isfinite(size) else None
 
     def observe(
-        self, description: Description, reading: Reading, position: Position | None = None
+        self,
+        description: Description,
+        reading: Reading,
+        position: Position | None = None,
+        now: float = 0.0,
     ) -> Decision:
-        """Takes the reading of any replica. Only the first one's is counted and logged."""
-        if description.leads:
+        """Takes the reading of any replica. Only the first one's update is counted and logged."""
+        is_update = description.stage == UPDATE
+        reading = self._without_meant_inf(reading) if is_update else reading
+        if description.stage not in (UPDATE, GRADIENTS):
+            reading = reading._replace(number=self._latest_number())
+        is_counted = description.leads or not is_update
+        if is_counted:
             self._skips.add(description, reading)
-        case = None
-        if self._inquiry.is_concerned(reading):
-            case = self._inquiry.consider(self._case(description, reading, position))
-        needs_replay = case is not None and case.reading.alarm
-        if not description.leads:
-            return Decision({}, case=case, needs_replay=needs_replay)
-        self._remember(description, reading)
+            self._is_row_explained &= self._skips.in_a_row != 1
+        case = self._inquire(description, reading, position, now)
+        decision = Decision({}, case=case, needs_replay=case is not None and case.reading.alarm)
+        if not is_counted:
+            return decision
+        if is_update:
+            self._remember(description, reading)
         self.stop_reason = self.stop_reason or self._reason_to_stop(description, reading)
+        decision = decision._replace(warning=self._count(description, reading))
+        if not is_update:
+            return decision
         # After a finding the loss counts too, because it can stay Inf with finite gradients.
-        counts_loss = self._inquiry.is_closed and description.has_loss and not reading.skipped
-        return Decision(
+        counts_loss = self._has_finding and description.has_loss and not reading.skipped
+        return decision._replace(
             scalars=self._scalars(description, reading),
             loss=reading.loss if counts_loss else None,
-            case=case,
-            needs_replay=needs_replay,
             notice=self._notice(description, reading),
-            warning=self._warning(reading),
+            warning=decision.warning or self._warning(reading),
         )
 
     def wants_rearming(self) -> bool:
@@ -149,14 +153,45 @@ class Monitor:
         self.stop_reason = ""
         self._inquiry = _Inquiry()
         if reason:
-            self._skips.in_a_row = 0
+            self._skips.forget_rows()
+            self._has_finding = False
+            self.causes = Causes()
         return reason
+
+    def _without_meant_inf(self, reading: Reading) -> Reading:
+        if self._meant is None or not self._meant.any() or len(self._meant) != len(reading.weights):
+            return reading
+        is_as_it_was = self._meant & np.isinf(reading.weights)
+        return reading._replace(weights=np.where(is_as_it_was, 0, reading.weights))
+
+    def _latest_number(self) -> int:
+        return self.previous.number if self.previous else 0
+
+    def _inquire(
+        self, description: Description, reading: Reading, position: Position | None, now: float
+    ) -> Case | None:
+        if not self._inquiry.is_concerned(reading):
+            return None
+        case = self._inquiry.consider(self._case(description, reading, position))
+        if case is None:
+            return None
+        self._has_finding = True
+        if description.options.bad_update != "skip" or not case.reading.alarm:
+            return case
+        self._inquiry.wants_evidence = True  # a later skip may have another cause
+        is_about_to_stop = self._skips.in_a_row >= MOST_SKIPS - 1 and not self._is_row_explained
+        if not (self.causes.is_worth_a_replay(description, reading, now) or is_about_to_stop):
+            return None
+        self._is_row_explained = True
+        return case
 
     def logs_gradients(self, reading: Reading) -> bool:
         """False for a skipped update, which is only counted, whoever has skipped it."""
         return not reading.skipped and (self._inquiry.is_closed or math.isfinite(reading.norm))
 
     def _case(self, description: Description, reading: Reading, position: Position | None) -> Case:
+        if description.stage == GRADIENTS:  # these are for the update that comes next
+            reading = reading._replace(number=self._latest_number() + 1)
         is_earlier = self.previous is not None and self.previous.number < reading.number
         return Case(
             description=description,
@@ -186,17 +221,28 @@ class Monitor:
         mode = description.options.bad_update
         in_a_row = self._skips.in_a_row
         if mode == "stop" and reading.skipped:
+            if description.keeps_update:
+                return f"the step of update {reading.number} wrote NaN or Inf to a variable."
             return f"update {reading.number} was not finite, and was not applied."
-        if mode != "apply" and reading.has_spoiled_weights:
+        if mode != "apply" and description.stage == UPDATE and reading.has_spoiled_weights:
             return f"after update {reading.number} the weights themselves are not finite."
-        if in_a_row == MOST_SKIPS - 1 and self._skips.total > in_a_row:
-            self._inquiry.wants_evidence = True  # the finding was about an earlier skip
-        elif in_a_row >= MOST_SKIPS and not self._inquiry.wants_evidence:
+        # A worker that only follows another has nothing to explain, and must stop when that does.
+        if in_a_row >= MOST_SKIPS and (self._is_row_explained or description.has_other_workers):
+            skipped = "updates" if description.stage == UPDATE else "steps"
             return (
-                f"the last {in_a_row} updates were all skipped. Skipping cannot help where "
+                f"the last {in_a_row} {skipped} were all skipped. Skipping cannot help where "
                 "the weights have blown up, or where every batch is bad."
             )
         return ""
+
+    def _count(self, description: Description, reading: Reading) -> str | None:
+        is_skip = reading.skipped and description.options.bad_update == "skip"
+        if not is_skip or description.repeats or not self._skips.is_time_to_tell():
+            return None
+        updates = self._latest_number()
+        if description.stage == UPDATE and self._skips.refused <= updates:
+            return f"{self._skips.refused} updates have been skipped so far, by update {updates}."
+        return f"{self._skips.refused} steps have been skipped so far."
 
     def _scalars(self, description: Description, reading: Reading) -> dict[str, float]:
         scalars = {"gradient_norm": reading.norm} if self.logs_gradients(reading) else {}
@@ -211,7 +257,8 @@ class Monitor:
         is_first_skip = reading.skipped and self._skips.total == 1
         is_for_another = description.has_other_workers and not reading.bad
         if is_first_skip and is_for_another and description.options.bad_update == "skip":
-            return f"update {reading.number} is finite here, so {ELSEWHERE}.\n  {SKIPPED}"
+            outcome = f"The update was skipped{GOES_ON}"
+            return f"update {reading.number} is finite here, so {ELSEWHERE}.\n  {outcome}"
         return None
 
     def _warning(self, reading: Reading) -> str | None:

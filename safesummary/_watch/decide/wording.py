@@ -58,7 +58,7 @@ def explain(diagnosis: Diagnosis, description: Description, reading: Reading) ->
     if not np.isfinite(reading.rate) and (cause is None or cause.kind != "op"):
         return
     if cause is None or diagnosis.is_from_elsewhere:
-        yield _symptoms(description, reading)
+        yield from [_symptoms(description, reading)] if len(reading.gradients) else ()
         yield from _without_a_birth(diagnosis)
         return
     if diagnosis.later_bad_calls:
@@ -147,7 +147,7 @@ def _beyond_the_loss(description: Description, reading: Reading) -> Iterator[str
             yield sentence
     state = phrases.names_not_finite(description.state_names, reading.state)
     if state and np.isfinite(reading.loss):
-        yield f"The forward pass wrote NaN or Inf to {quoted(state)}."
+        yield f"The step wrote NaN or Inf to {quoted(state)}."
 
 
 def _symptoms(description: Description, reading: Reading) -> str:

@@ -8,8 +8,10 @@ from typing import Any, Callable
 from ..._core import ledger, options
 from ..._tf import tf
 from .. import watcher
+from ..guarding import warn_on_error
 from ..step import progress
 from ..types import Position
+from .fit_logs import EpochLogs, Logs
 
 
 class _Fit:
@@ -18,12 +20,15 @@ class _Fit:
     Attributes:
         callbacks: Keras' `CallbackList`, from the first epoch until it is told that training ends.
         epoch: counting from 1.
+        logs: those of this epoch, if updates can be skipped.
     """
 
-    def __init__(self, where: progress.Progress) -> None:
+    def __init__(self, model: Any, where: progress.Progress) -> None:
+        self.model = model
         self.progress = where
         self.callbacks: Any = None
         self.epoch = 0
+        self.logs: EpochLogs | None = None
 
 
 class _ThisThread(threading.local):
@@ -36,19 +41,35 @@ _this_thread = _ThisThread()
 def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     outer = _this_thread.fit
     with progress.of_fit(model, _steps_per_call(model)) as where:
-        running = _Fit(where)
+        running = _Fit(model, where)
         _this_thread.fit = running
         try:
             history = stock(model, *args, **kwargs)
         except (ledger.Diverged, tf.errors.OpError) as error:
             # With several steps a call, `Diverged` is raised in the graph, which only quotes it.
             if running.callbacks is not None and "safesummary: stopping" in str(error):
-                running.callbacks.on_train_end()
+                _end_unfinished(running)
             raise
         finally:
             _this_thread.fit = outer
     _stop_if_diverged(model)
     return history
+
+
+def _end_unfinished(running: _Fit) -> None:
+    """Lets the callbacks close their logs. `BackupAndRestore` would delete its backup."""
+    callbacks = running.callbacks
+    running.callbacks = None
+    everyone = callbacks.callbacks
+    callbacks.callbacks = [callback for callback in everyone if not _is_backup(callback)]
+    try:
+        callbacks.on_train_end()
+    finally:
+        callbacks.callbacks = everyone
+
+
+def _is_backup(callback: object) -> bool:
+    return any(kind.__name__ == "BackupAndRestore" for kind in type(callback).__mro__)
 
 
 def _steps_per_call(model: Any) -> int:
@@ -70,23 +91,52 @@ def _stop_if_diverged(model: Any) -> None:
         watcher.stop_if_diverged(attribute)
 
 
+def _fit_of(callbacks: Any) -> _Fit | None:
+    """A callback may well have a list of callbacks of its own."""
+    running = _this_thread.fit
+    return running if running and running.callbacks is callbacks else None
+
+
 def begin_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, *a: Any, **k: Any) -> None:
     running = _this_thread.fit
-    if running:
+    if running and running.callbacks in (None, callbacks):
         running.callbacks = callbacks
         running.epoch = epoch + 1
+        if options.current().bad_update != "apply":
+            running.logs = EpochLogs(running.progress)
     stock(callbacks, epoch, *a, **k)
 
 
 def begin_batch(stock: Callable[..., None], callbacks: Any, batch: int, *a: Any, **k: Any) -> None:
-    running = _this_thread.fit
-    if running:
-        running.progress.move_to(Position(running.epoch, batch + 1))
+    running = _fit_of(callbacks)
     stock(callbacks, batch, *a, **k)
+    if running:
+        running.progress.tallies = ()
+        running.progress.move_to(Position(running.epoch, batch + 1))
+
+
+def end_batch(stock: Callable[..., None], callbacks: Any, batch: int, logs: Logs = None) -> None:
+    running = _fit_of(callbacks)
+    if running and running.logs:
+        running.logs.end_batch(stock, callbacks, batch, logs)
+    else:
+        stock(callbacks, batch, logs)
+
+
+def end_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, logs: Logs = None) -> None:
+    running = _fit_of(callbacks)
+    if running and running.logs:
+        ledger.collect()
+        _stop_if_diverged(running.model)  # or a backup would take this epoch for done
+        with warn_on_error("left a skipped batch in this epoch's logs"):
+            running.logs.correct(logs or {})
+    stock(callbacks, epoch, logs)
 
 
 def end(stock: Callable[..., None], callbacks: Any, *args: Any, **kwargs: Any) -> None:
-    if _this_thread.fit:
-        _this_thread.fit.callbacks = None
     ledger.collect()  # the last readings, while a callback's writer is still open
+    running = _fit_of(callbacks)
+    if running:
+        _stop_if_diverged(running.model)
+        running.callbacks = None
     stock(callbacks, *args, **kwargs)

@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..._core import options
-from ..._tf import tf, without_op_callbacks
 from ..._tf.training.variables import Layer
-from ..guarding import warn_on_error
 from ..replay import origins
-from ..step import forward_state
 
 
 def call(stock: Callable[..., Any], layer: Layer, *args: Any, **kwargs: Any) -> Any:
-    if options.current().bad_update != "apply" and tf.executing_eagerly():
-        with warn_on_error("cannot put back a layer's state"), without_op_callbacks():
-            forward_state.before_layer(layer)
     with origins.calling(layer):
         return stock(layer, *args, **kwargs)
 

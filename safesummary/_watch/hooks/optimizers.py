@@ -60,6 +60,12 @@ def apply_gradients(
     return _update(optimizer, [gradient for gradient, _ in pairs], weights, global_step, proceed)
 
 
+def scale_loss(stock: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    """From now on, gradients that overflow must reach their optimizer, which lowers the scale."""
+    by_hand.seen.loss_scale |= getattr(optimizer, "dynamic", True)
+    return stock(optimizer, *args, **kwargs)
+
+
 def _update(
     optimizer: Optimizer,
     gradients: list[Gradient],
@@ -120,6 +126,8 @@ def _gated_copy(gradient: Gradient) -> Gradient:
         return tf.IndexedSlices(
             _gated_copy(gradient.values), gradient.indices, gradient.dense_shape
         )
+    if isinstance(gradient, tf.Variable):  # as where gradients are accumulated
+        gradient = tf.convert_to_tensor(gradient)
     if not isinstance(gradient, tf.Tensor):
         return gradient
     with devices.beside(gradient):

@@ -9,10 +9,10 @@ from ..._core import options
 from ..._tf import tf, v1, without_op_callbacks
 from ..._tf.training import single_ops
 from ..._tf.types import Op
-from ..guarding import warn_on_error
+from ..guarding import is_wanted, warn_on_error
 from ..replay import origins
 from ..replay.recording import Recording
-from ..step import eager, forward_state
+from ..step import eager, journal, traced
 from ..step.differentiations import Differentiation, Differentiations
 from . import layers
 
@@ -27,18 +27,26 @@ _this_thread = _ThisThread()
 
 
 def enter(stock: Callable[..., Any], tape: Any) -> Any:
+    if not tf.executing_eagerly():
+        if is_wanted():
+            traced.before_tape(v1.get_default_graph())
+            Differentiations.of(v1.get_default_graph()).unused_tapes.add(id(tape))
+        return stock(tape)
     result = stock(tape)
-    if tf.executing_eagerly() and options.current().watch:
+    if options.current().watch:
         with warn_on_error("left a tape unrecorded"):
             known = _this_thread.open[-1] if _this_thread.open else _recording_of(tape)
-            tape._safesummary_recording = known or _new_recording()
+            tape._safesummary_recording = known or Recording(layers.call.__code__)
             _listen(tape._safesummary_recording)
-            tape._safesummary_is_open = True
+            tape._safesummary_journal = journal.current()
+            tape._safesummary_journal.open_tape()
     return result
 
 
 def leave(stock: Callable[..., Any], tape: Any, *args: Any) -> Any:
-    if vars(tape).pop("_safesummary_is_open", False):
+    writes = vars(tape).pop("_safesummary_journal", None)
+    if writes:
+        writes.open_tapes -= 1
         _stop_listening()
     return stock(tape, *args)
 
@@ -47,6 +55,7 @@ def gradient(
     stock: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
 ) -> Any:
     if not tf.executing_eagerly():
+        Differentiations.of(v1.get_default_graph()).unused_tapes.discard(id(tape))
         return _in_graph(lambda: stock(tape, target, sources, *args, **kwargs), target, sources)
     recording = _recording_of(tape)
     if recording is None or (_this_thread.open and _this_thread.open[-1] is not recording):
@@ -96,13 +105,6 @@ def _in_graph(differentiate: Callable[[], Any], target: Any, sources: Any) -> An
 
 def _recording_of(tape: Any) -> Recording | None:
     return vars(tape).get("_safesummary_recording")
-
-
-def _new_recording() -> Recording:
-    recording = Recording(layers.call.__code__)
-    if options.current().bad_update != "apply":
-        forward_state.before_tape(recording)
-    return recording
 
 
 def _listen(recording: Recording) -> None:

@@ -91,7 +91,9 @@ class Replay:
         `given` holds the sources by their keys, and any other tensor that a Session was fed.
         """
         if any(source.key not in given for source in plan.sources):
-            self.problem = "its batch was too large to set aside under XLA"
+            self.problem = "not all of its batch was set aside"
+            if plan.compiled:
+                self.problem = "its batch was too large to set aside under XLA"
         kept = {source.key: source for source in plan.sources}
 
         @functools.lru_cache(None)

@@ -136,10 +136,6 @@ def enclosing_calls(kind: str, op: Op) -> list[Any]:
     return [subject for start, stop, subject in spans if start <= index < stop]
 
 
-def has_update(graph: Graph) -> bool:
-    return bool(state_of(graph, _GraphOrigins).spans[UPDATE])
-
-
 def forward_of(op: Op) -> Op | None:
     """The op whose gradient `op` is a part of, if there is exactly one that it can be."""
     noted = next(iter(enclosing_calls(GRADIENT_OF, op)), None)

@@ -52,8 +52,7 @@ class Recording:
     Attributes:
         outside: by number, the tensors that no recorded op made.
         first_reads: by the `id` of its handle, what a variable held when it was first read.
-        written: the handles of the variables that were then assigned, by `id`.
-        assigned: the numbers of the tensors that were assigned to those.
+        assigned: the numbers of the tensors that were assigned to variables.
         problem: why the recording is incomplete.
         is_backward: whether the tape is computing gradients now.
     """
@@ -62,7 +61,6 @@ class Recording:
         """The search for an op's line ends at a running call of the code `layer_call`."""
         self.outside: dict[int, Tensor] = {}
         self.first_reads: dict[int, Tensor] = {}
-        self.written: dict[int, Tensor] = {}
         self.assigned: list[int] = []
         self.problem: str | None = None
         self.is_backward = False
@@ -140,8 +138,7 @@ class Recording:
         variables.note_eager_op(kind, inputs)
         for tensor in results:
             self._count(single_ops.size_in_bytes(tensor))
-        if kind.startswith("Assign") and id(inputs[0]) in self.first_reads:
-            self.written[id(inputs[0])] = inputs[0]
+        if kind.startswith("Assign") and inputs[1].dtype.is_floating:
             self.assigned.append(number(inputs[1]))
             return None
         return single_ops.running_function(kind)
@@ -151,7 +148,7 @@ class Recording:
         self._largest_bytes = max(self._largest_bytes, size)
 
     def _give_up(self, problem: str) -> None:
-        """Only the variables' handles stay, by which their state can still be put back."""
+        """Only the variables' handles stay, by which they can still be looked at after a skip."""
         self.problem = problem
         inputs = self.outside.items()
         self.outside = {key: tensor for key, tensor in inputs if tensor.dtype == tf.resource}

@@ -15,11 +15,13 @@ from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
 from ..guarding import warn_on_error
 from ..types import CheckState, Number
-from .update import Update
+from .update import State, Update
 
 STRIKES = 10
 """Loss scaling has failed once it has skipped this many updates at a scale of 1 or less, with no
 rise in between: those gradients overflow unscaled."""
+_LARGEST_SQUARED = 1e140
+"""A larger float64 counts as this large, or our own sum of squares would overflow."""
 
 
 class Judgement(NamedTuple):
@@ -27,17 +29,17 @@ class Judgement(NamedTuple):
 
     Attributes:
         state: what to store once the update is over. A step that fails then spends no alarm.
+        bad: whether this replica found something that is not finite.
         alarm: whether to set the step's evidence aside.
         skip: whether to leave the update out. All replicas agree on that.
         figures: the part of a `Reading` that is known so far.
-        spoils_state: whether the state is not finite or the loss is NaN, whatever the loss scale.
     """
 
     state: CheckState
+    bad: Tensor
     alarm: Tensor
     skip: Tensor
     figures: Tensor
-    spoils_state: Tensor
 
 
 class _Arithmetic(NamedTuple):
@@ -77,9 +79,12 @@ def _arithmetic() -> _Arithmetic:
     )
 
 
-def judge(update: Update, before: CheckState, mode: str) -> Judgement:
-    """`mode` is the option `bad_update`. A flag is a `Number` that is 0 or 1."""
-    squares = half_squares([*update.gradients, *(value for _, value in update.state)])
+def judge(update: Update, before: CheckState, mode: str, alone: bool = False) -> Judgement:
+    """`mode` is the option `bad_update`. A flag is a `Number` that is 0 or 1.
+
+    All replicas must call this together, unless each is to decide `alone`.
+    """
+    squares = half_squares(update.gradients, update.state)
     count = len(update.gradients)
     calc = _arithmetic()
     with on_host():
@@ -97,11 +102,18 @@ def judge(update: Update, before: CheckState, mode: str) -> Judgement:
             bad_gradients &= scale <= 1
             strikes = strikes * calc.number(scale <= before.scale) + calc.number(bad_gradients)
             bad_gradients &= strikes >= STRIKES
-        spoils_state = calc.is_nan(loss)
+        is_forward_bad = calc.is_nan(loss)
         if update.state:
-            spoils_state |= ~calc.is_finite(calc.sum(squares[count:]))
-        bad = calc.number(bad_loss | bad_gradients | spoils_state | ~calc.is_finite(rate))
-    refused = calc.number(0) if mode == "apply" else _sum_over_replicas(bad)
+            bad_state = ~calc.is_finite(calc.sum(squares[count:]))
+            if update.is_state_excused is not None:
+                bad_state &= ~update.is_state_excused
+            is_forward_bad |= bad_state
+        bad = calc.number(bad_loss | bad_gradients | is_forward_bad | ~calc.is_finite(rate))
+        refused = calc.number(is_forward_bad) if update.may_overflow else bad
+    if mode == "apply":
+        refused = calc.number(0)
+    elif not alone:
+        refused = _sum_over_replicas(refused)
     if mode != "apply" and update.scale is not None and update.gradient_scale is update.scale:
         # The loss scaling of Keras 3 skips an update only if the first replica has overflowed.
         missed = calc.number(_sum_over_replicas(overflow * float(replica_id() == 0)) < 1)
@@ -120,11 +132,13 @@ def judge(update: Update, before: CheckState, mode: str) -> Judgement:
         flags = [bad, calc.number(alarm), skipped]
         gradient_scale = calc.number(update.gradient_scale)
         figures = calc.join([after.number, *flags, loss, rate, scale, gradient_scale, squares])
-        return Judgement(after, alarm, skipped > 0, figures, spoils_state)
+        return Judgement(after, bad > 0, alarm, skipped > 0, figures)
 
 
 def record_of(update: Update, judgement: Judgement) -> Tensor:
     """The whole `Reading`, as the float64 vector that it parses. Call this after the update."""
+    if not update.weights:
+        return judgement.figures
     squares = weight_squares(update.weights, update.rows)
     with on_host():
         return _arithmetic().join([judgement.figures, squares])
@@ -154,27 +168,57 @@ def norms(squares: np.ndarray) -> np.ndarray:
     return np.sqrt(2 * np.asarray(squares))
 
 
-def half_squares(tensors: list[Tensor]) -> Tensor:
-    """Half of each tensor's sum of squares, which is finite if and only if the tensor is."""
+def half_squares(plain: Sequence[Tensor], state: Sequence[State] = ()) -> Tensor:
+    """Half of each tensor's sum of squares, which is finite if and only if the tensor is.
 
-    def each_in(dtype: tf.DType) -> Tensor:
-        real = (tf.abs(x) if x.dtype.is_complex else x for x in tensors)
-        return tf.stack([tf.nn.l2_loss(x if x.dtype == dtype else tf.cast(x, dtype)) for x in real])
+    That of each `state` follows. It is finite unless the state has newly stopped being so.
+    """
+    tensors = [*plain, *(written.value for written in state)]
+    if not tensors:
+        return np.zeros(0) if tf.executing_eagerly() else tf.zeros([0], tf.float64)
+
+    def roughly() -> Tensor:
+        return tf.stack([tf.nn.l2_loss(_real(x, tf.float32)) for x in tensors])
+
+    def exactly() -> Tensor:
+        wide = [*map(_wide, plain), *map(_changes, state)]
+        return tf.stack(list(map(tf.nn.l2_loss, wide)))
 
     # XLA fuses the cast into the sum. It cannot pass a size that depends on the data to a branch.
     if avoids_branches() or (in_xla() and not all(x.shape.is_fully_defined() for x in tensors)):
-        return each_in(tf.float64)
+        return exactly()
     # A float32 sum can overflow on finite values, so a suspect is summed again in float64.
     if tf.executing_eagerly():
-        rough = np.array(_in_place(tensors) or each_in(tf.float32), np.float64)
-        return rough if np.isfinite(rough).all() else each_in(tf.float64).numpy()
-    rough = each_in(tf.float32)
+        rough = np.array(_in_place(tensors) or roughly(), np.float64)
+        return rough if np.isfinite(rough).all() else exactly().numpy()
+    rough = roughly()
     with on_host():
         rough = tf.cast(rough, tf.float64)
         fine = tf.math.is_finite(tf.reduce_sum(rough))
-        squares = graphs.cond(fine, lambda: rough, lambda: each_in(tf.float64))
+        squares = graphs.cond(fine, lambda: rough, exactly)
         squares.set_shape([len(tensors)])
         return squares
+
+
+def _real(x: Tensor, dtype: tf.DType) -> Tensor:
+    real = tf.abs(x) if x.dtype.is_complex else x
+    return real if real.dtype == dtype else tf.cast(real, dtype)
+
+
+def _wide(x: Tensor) -> Tensor:
+    wide = _real(x, tf.float64)
+    if x.dtype.real_dtype.base_dtype != tf.float64:
+        return wide
+    return tf.where(tf.math.is_finite(wide), tf.minimum(tf.abs(wide), _LARGEST_SQUARED), wide)
+
+
+def _changes(state: State) -> Tensor:
+    """Its values, with 0 for those that are as they were, or that were NaN already."""
+    value = _wide(state.value)
+    if state.before is None:
+        return value
+    before = _wide(state.before)
+    return tf.where(tf.equal(value, before) | tf.math.is_nan(before), tf.zeros_like(value), value)
 
 
 def _in_place(tensors: list[Tensor]) -> list[float] | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..._tf import in_xla, state_of, tf
 from ..._tf.training import graphs, variables
 from ..._tf.training.variables import Variable
-from ..._tf.types import Graph, Tensor
+from ..._tf.types import Graph, Op, Tensor
 from .update import Update, dense
 
 
@@ -33,7 +33,7 @@ class Differentiation(NamedTuple):
 
     def is_of_weights(self) -> bool:
         """False for the gradient of an input, as in a penalty or an attack."""
-        return bool(self.sources) and all(map(variables.is_variable, self.sources))
+        return bool(self.sources) and all(map(_is_weight, self.sources))
 
     def as_update(self) -> Update:
         return Update(self.sources, self.gradients, [None] * len(self.sources), self.loss)
@@ -44,10 +44,12 @@ class Differentiations:
 
     Attributes:
         is_compiled: whether they were made under XLA.
+        unused_tapes: the `id`s of the tapes that have been opened, and have given no gradients.
     """
 
     def __init__(self) -> None:
         self.is_compiled = False
+        self.unused_tapes: set[int] = set()
         self._all: list[Differentiation] = []
         self._checked: set[int] = set()
         """The `id`s of those whose gradients have a check."""
@@ -63,6 +65,23 @@ class Differentiations:
         self._all.append(differentiation)
         self.is_compiled = in_xla()
 
+    def __iter__(self) -> Iterator[Differentiation]:
+        return iter(self._all)
+
+    def users(self) -> set[Op]:
+        """The ops that depend on the gradients of weights."""
+        of_weights = (call for call in self._all if call.is_of_weights())
+        return graphs.downstream(gradient for call in of_weights for gradient in call.gradients)
+
+    def has_more_for_others(self, weights: Sequence[Variable]) -> bool:
+        """Whether an update of other weights than these seems to be coming."""
+        own = {id(variables.unwrapped(weight)) for weight in weights}
+        waiting = (call for call in self._all if id(call) not in self._checked)
+        return bool(self.unused_tapes) or any(
+            call.is_of_weights() and own.isdisjoint(map(id, map(variables.unwrapped, call.sources)))
+            for call in waiting
+        )
+
     def take_loss(self, gradients: Sequence[Tensor]) -> Tensor | None:
         """Marks the calls that led to an update's `gradients`, and gives the loss of the last."""
         behind = graphs.upstream(gradient.op for gradient in gradients)
@@ -75,3 +94,8 @@ class Differentiations:
         found = [call for call in self._all if id(call) not in self._checked]
         self._checked.update(map(id, found))
         return [call for call in found if call.is_of_weights()]
+
+
+def _is_weight(source: Variable | Tensor) -> bool:
+    """An optimizer of TensorFlow 1 asks for the gradient of a reference to its variable."""
+    return variables.is_variable(source) or graphs.is_reference(source)

@@ -1,25 +1,39 @@
-"""An eager step, from its tape to its optimizer. Python itself judges and skips the update."""
+"""An eager step. Python itself judges it, skips its update, and puts back what it wrote."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from typing import Any, Callable, Sequence
+import weakref
+from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
+from ..._core import options
 from ..._live import destination, writer_thread
 from ..._tf import tf
 from ..._tf.training import optimizers, variables
 from ..._tf.training.optimizers import Optimizer
-from ..._tf.training.variables import Variable
+from ..._tf.training.variables import Handle, Variable
 from .. import watcher
-from ..replay import diagnose, lineage, origins
+from ..guarding import building
+from ..replay import diagnose, origins
 from ..replay.recording import Recording
-from ..types import CheckState, Diagnosis, Reading
-from . import by_hand, check, forward_state, histograms, pending_gradients, progress
+from ..types import (
+    GRADIENTS,
+    STATE,
+    Aftermath,
+    CheckState,
+    Description,
+    Diagnosis,
+    Position,
+    Reading,
+)
+from . import by_hand, check, histograms, journal, pending_gradients, progress, state
 from .differentiations import Differentiation
-from .pending_gradients import BadGradients, Taped, Waiting
+from .journal import Journal, Writes
+from .pending_gradients import BadGradients, Pending, Taped, Waiting
+from .tally import EagerTally
 from .update import Update, describe
 
 _UNSEEN = Diagnosis(
@@ -29,44 +43,151 @@ _UNSEEN = Diagnosis(
 _CHANGED = Diagnosis(
     obstacle="They were finite when the tape gave them, so look at what is done to them after that."
 )
+_OUTSIDE_THE_TAPE = Diagnosis(obstacle="That was outside the tape, where watch cannot name the op.")
+
+
+class EagerStep:
+    """What is known of the eager steps that one `Journal` follows, besides their writes.
+
+    Attributes:
+        updates: those of the current step.
+        used: the handles of the variables that its latest bad tape used.
+        left_out: its latest bad gradients and where they wait, if they are a reason to skip it.
+    """
+
+    def __init__(self) -> None:
+        self.tally = EagerTally()
+        self.updates: list[_Made] = []
+        self.used: list[Handle] = []
+        self.left_out: tuple[Pending, BadGradients] | None = None
+        self._writes_late = True
+        """Whether the previous step wrote state after its update, which may have to be undone."""
+
+    def begin(self, writes: Journal) -> None:
+        """Runs at the start of a `strategy.run`."""
+        writes.begin()
+        writes.is_bounded = True
+        self.updates = []
+        self.left_out = None
+
+    def before_update(self, writes: Journal, description: Description) -> None:
+        if not writes.is_bounded:
+            return
+        for _, write in () if writes.unapplied else writes.own:
+            write.is_judged = False
+        if self._writes_late and writes.optimized is None and not description.has_other_workers:
+            writes.optimized = Writes()
+
+    def end(self, writes: Journal) -> None:
+        """Runs when a `strategy.run` has returned."""
+        if not (writes.has_gradients or self.updates):
+            return
+        is_skipped = writes.is_skipped
+        if self.left_out and not self.updates:
+            pending, bad = self.left_out
+            pending.leave_out(bad)
+            is_skipped = True
+        if is_skipped:
+            writes.put_back(apart_from=self.sound_weights())
+        elif self.updates:
+            is_skipped = self._skip_for_late_state(writes)
+        progress.note_step([self.tally])
+        self.tally.add(is_skipped)
+
+    def sound_weights(self) -> list[int]:
+        sound = (made.description for made in self.updates if not made.is_skipped)
+        return [key for described in sound for keys in described.identities for key in keys]
+
+    def _skip_for_late_state(self, writes: Journal) -> bool:
+        last = self.updates[-1]
+        late = [] if last.has_overflowed else writes.own.judged()
+        self._writes_late = bool(late)
+        sizes = check.half_squares([], late)
+        names = [written.name for written, size in zip(late, sizes) if not np.isfinite(size)]
+        if not names:
+            return False
+        optimized = writes.optimized if len({made.owner for made in self.updates}) == 1 else None
+        if optimized is not None:
+            optimized.put_back()
+        writes.put_back(apart_from=self.sound_weights() if optimized is None else ())
+        description = last.description.of_late_state(names, keeps_update=optimized is None)
+        reading = Reading.of_spoiled_state(last.number, len(names))
+        sink = destination.default_sink()
+        last.owner.receive(sink, description, reading, last.position, lambda: _OUTSIDE_THE_TAPE)
+        return True
+
+
+class _Made(NamedTuple):
+    """An eager update that is over."""
+
+    owner: watcher.Watcher
+    description: Description
+    number: int
+    position: Position | None
+    is_skipped: bool
+    has_overflowed: bool
+
+
+_steps: weakref.WeakKeyDictionary[Journal, EagerStep] = weakref.WeakKeyDictionary()
+
+
+def step_of(writes: Journal) -> EagerStep:
+    if writes not in _steps:
+        _steps[writes] = EagerStep()
+    return _steps[writes]
 
 
 def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Variable]) -> None:
     """Checks the gradients that a tape has given, and leaves them to wait for their update."""
     by_hand.seen.gradients = True
     writer_thread.catch_up_if_busy()  # an earlier traced update must not take these gradients
-    pending = pending_gradients.of_tapes(map(variables.identities, found.sources))
+    identities = list(map(variables.identities, found.sources))
+    pending = pending_gradients.of_tapes(identities)
     earlier = pending.waiting
-    writes = forward_state.under_tape(recording)
-    assigned = [write for write in writes if id(write.handle) in recording.written]
-    loss = None if found.loss is None else tf.reduce_sum(tf.stop_gradient(found.loss))
-    taped = Taped(loss, forward_state.current_values(assigned), writes)
-    update = found.as_update()._replace(state=taped.state)
+    writes = journal.current()
+    writes.has_gradients = True
+    writes.unapplied.append(_flat(identities))
+    loss = None if found.loss is None else tf.stop_gradient(found.loss)
+    update = found.as_update()._replace(state=writes.own.judged())
     suspects = _suspects(update)
     bad = None
-    if suspects and not earlier.first_bad:
-        replay = diagnose.of_tape(recording, suspects, [*watched, *found.sources])
+    if suspects:
+        writes.is_bad = True
+        for key, write in writes.own.by_identity.items():  # a function does not show its reads
+            recording.first_reads.setdefault(key, write.before)
+        step = step_of(writes)
+        step.used = list(filter(variables.spec, recording.outside.values()))
+        replay: diagnose.Diagnose = Diagnosis
+        if not earlier.first_bad:
+            replay = diagnose.of_tape(recording, suspects, [*watched, *found.sources])
         bad = _bad_gradients(update, earlier.calls, replay)
-    if earlier.first_bad:
-        if not np.isfinite(check.weight_squares(update.weights)).all():
-            by_hand.announce(earlier.first_bad)
-        if earlier.taped and any(lineage.is_bad(value) for _, value in earlier.taped.state):
-            taped = earlier.taped._replace(loss=loss)  # it has the values to go back to
-    pending.add(bool(suspects), bad, taped)
+        bad = bad._replace(reading=bad.reading._replace(alarm=not earlier.first_bad))
+        step.left_out = (pending, bad) if bad.reading.skipped else step.left_out
+    if earlier.first_bad and not np.isfinite(check.weight_squares(update.weights)).all():
+        by_hand.announce(earlier.first_bad)
+    pending.add(bool(suspects), bad, Taped(loss))
     origins.running.batch = ()
 
 
 def _suspects(update: Update) -> list[diagnose.Suspect]:
     checked = [suspect for suspect in update.checked() if suspect.tensor is not None]
-    squares = check.half_squares([tensor for _, tensor in checked])
+    plain = [suspect for suspect in checked if suspect.kind != STATE]
+    checked = [*plain, *(suspect for suspect in checked if suspect.kind == STATE)]
+    squares = check.half_squares([tensor for _, tensor in plain], update.state)
     return [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)]
 
 
 def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose) -> BadGradients:
-    update = update._replace(state=())
-    judgement = check.judge(update, CheckState(number=earlier_calls), "apply")
+    update = update._replace(may_overflow=by_hand.seen.loss_scale)
+    mode = "skip" if options.current().bad_update == "skip" else "apply"
+    judgement = check.judge(update, CheckState(number=earlier_calls), mode, alone=True)
     reading = Reading.parse(check.record_of(update, judgement), len(update.weights))
-    return BadGradients(describe(update, None), reading, replay)
+    description = describe(update, None)._replace(stage=GRADIENTS)
+    return BadGradients(description, reading, replay, progress.eager_clock(GRADIENTS).read())
+
+
+def _flat(identities: Iterable[Sequence[int]]) -> frozenset[int]:
+    return frozenset(key for keys in identities for key in keys)
 
 
 class EagerUpdate:
@@ -78,33 +199,38 @@ class EagerUpdate:
         self._optimizer = optimizer
         self._watcher = watcher.of(optimizer)
         writer_thread.catch_up_if_busy()  # a function may have computed these gradients
-        identities = map(variables.identities, update.weights)
+        identities = list(map(variables.identities, update.weights))
         self._taken = pending_gradients.take(identities, threading.get_ident())
         tapes = [waiting for waiting in self._taken if waiting.taped]
         latest = tapes[-1] if tapes else Waiting()
         self._waiting = next((waiting for waiting in tapes if waiting.first_bad), latest)
-        taped = self._waiting.taped or Taped(None, [], [])
-        spoiled = forward_state.take_spoiled()
-        self._writes = [*taped.writes, *spoiled]
-        unchecked = [write for write in spoiled if write.name not in dict(taped.state)]
-        state = [*taped.state, *forward_state.current_values(unchecked)]
-        self._update = update._replace(loss=taped.loss, state=state)
+        self._writes = journal.current()
+        self._step = step_of(self._writes)
+        own = _flat(identities)
+        self._writes.unapplied = [keys for keys in self._writes.unapplied if own.isdisjoint(keys)]
+        # A GAN's last update judges the state for both.
+        judged = [] if self._writes.unapplied else self._writes.judged()
+        loss = self._waiting.taped.loss if self._waiting.taped else None
+        self._update = update._replace(loss=loss, state=judged)
         self._description = describe(self._update, optimizer)
         measure = functools.partial(check.measure_weights, update.weights)
         self._watcher.before_update(self._description, measure)
         self._store = self._watcher.stores.in_python(self._description.replica)
         mode = self._description.options.bad_update
         self._judgement = check.judge(self._update, self._store.load(), mode)
+        self._step.before_update(self._writes, self._description)
 
     def apply(self, proceed: Callable[[], Any]) -> Any:
         if self._judgement.skip:
-            for write in self._writes:
-                variables.assign(write.handle, write.before)
+            self._writes.is_skipped = True
+            with building("cannot put back what this step wrote"):
+                self._writes.put_back(apart_from=self._step.sound_weights())
             return optimizers.iterations(self._optimizer)
-        if all(self._description.whole):
-            return proceed()
-        with variables.noting_eager_ops():
-            return proceed()
+        with self._writes.in_optimizer():
+            if all(self._description.whole):
+                return proceed()
+            with variables.noting_eager_ops():
+                return proceed()
 
     def finish(self) -> None:
         description = self._description
@@ -114,7 +240,25 @@ class EagerUpdate:
         replay = pending_gradients.traced_back(self._diagnose, self._taken)
         sink = destination.default_sink()
         position = progress.eager_clock((id(self._optimizer), description.replica)).read()
-        self._watcher.receive(sink, description, reading, position, replay)
+        look = functools.partial(_look_at, self._step.used, self._update.weights)
+        has_overflowed = description.is_scaled and not np.isfinite(reading.norm)
+        self._step.updates.append(
+            _Made(
+                self._watcher,
+                description,
+                reading.number,
+                position,
+                reading.skipped,
+                has_overflowed,
+            )
+        )
+        self._writes.has_updated = True
+        if not (self._writes.is_bounded or self._writes.unapplied):
+            self._writes.end()
+            self._step.updates = []
+        self._step.used = []
+        pending_gradients.report_left_out(self._taken, self._watcher, sink, reading)
+        self._watcher.receive(sink, description, reading, position, replay, look)
         period = histograms.period(description)
         if period and reading.number % period == 0:
             gradients = self._update.gradients
@@ -130,5 +274,19 @@ class EagerUpdate:
             diagnosis = waiting.first_bad.diagnose()
             return waiting.dated(diagnosis) if waiting.calls > 1 else diagnosis
         if np.isfinite(check.half_squares(self._update.gradients)).all():
-            return Diagnosis()
+            is_finite = np.isfinite(check.half_squares([], self._update.state)).all()
+            return Diagnosis() if is_finite else _OUTSIDE_THE_TAPE
         return _CHANGED if waiting.taped else _UNSEEN
+
+
+def _look_at(handles: Sequence[Handle], weights: Sequence[Variable]) -> Aftermath:
+    """Without their values from before, only a NaN shows that these variables are spoiled."""
+    names = origins.variable_names((), weights)
+    spoiled = []
+    for handle in handles:
+        spec = variables.spec(handle)
+        if not (spec and spec.dtype.is_floating) or state.is_huge(spec):
+            continue
+        if np.isnan(check.half_squares([variables.read(handle)])[0]):
+            spoiled.append(names.get(id(handle), "Variable"))
+    return Aftermath(list(dict.fromkeys(spoiled)))

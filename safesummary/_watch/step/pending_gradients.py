@@ -15,11 +15,12 @@ from typing import Iterable, NamedTuple, Sequence
 
 from ..._core import ledger
 from ..._live import pausing
+from ..._live.sink import Sink
 from ..._tf.types import Tensor
 from ..replay.diagnose import Diagnose
 from ..stores import Stores
-from ..types import Description, Diagnosis, Reading
-from .forward_state import EagerWrite
+from ..types import Aftermath, Description, Diagnosis, Position, Reading
+from ..watcher import Look, Watcher
 
 _MOST_TAPES = 8
 """The gradients of so many eager tapes can wait at once."""
@@ -34,20 +35,14 @@ class BadGradients(NamedTuple):
     description: Description
     reading: Reading
     diagnose: Diagnose
+    position: Position | None = None
+    look: Look = Aftermath
 
 
 class Taped(NamedTuple):
-    """What an eager step's update must know of the part of that step which ran under a tape.
-
-    Attributes:
-        loss: the last tape's, as a scalar.
-        state: as in an `Update`.
-        writes: what to put back if the update is skipped.
-    """
+    """What an eager step's update must know of its last tape."""
 
     loss: Tensor | None
-    state: list[tuple[str, Tensor]]
-    writes: list[EagerWrite]
 
 
 class Waiting(NamedTuple):
@@ -58,6 +53,8 @@ class Waiting(NamedTuple):
         first_bad: the first of those that were not finite, which came in call `bad_call`.
         later_bad_calls: how many after that one were not finite either.
         taped: None if they came from a function.
+        first_left_out: the first of the bad ones whose step was skipped, which is all that it did.
+        left_out: the number in the reading of each of those.
     """
 
     calls: int = 0
@@ -65,6 +62,8 @@ class Waiting(NamedTuple):
     bad_call: int = 0
     later_bad_calls: int = 0
     taped: Taped | None = None
+    first_left_out: BadGradients | None = None
+    left_out: tuple[int, ...] = ()
 
     def dated(self, diagnosis: Diagnosis) -> Diagnosis:
         """Adds to the `diagnosis` of `first_bad` which of the calls it is about."""
@@ -93,6 +92,14 @@ class Pending:
             elif bad:
                 waiting = waiting._replace(first_bad=bad, bad_call=waiting.calls)
             self.waiting = waiting
+
+    def leave_out(self, bad: BadGradients) -> None:
+        """Notes that all was put back which the step that computed these gradients wrote."""
+        with _lock:
+            self.waiting = self.waiting._replace(
+                first_left_out=self.waiting.first_left_out or bad,
+                left_out=(*self.waiting.left_out, bad.reading.number),
+            )
 
     def take(self) -> Waiting:
         with _lock:
@@ -160,6 +167,23 @@ def take(identities: Identities, thread: int | None = None) -> list[Waiting]:
         for key, _ in found:
             _of_latest_tapes.pop(key, None)
         return [pending.take() for _, pending in found]
+
+
+def report_left_out(
+    taken: Sequence[Waiting], owner: Watcher, sink: Sink | None, update: Reading
+) -> None:
+    """Tells of the batches that were left out of an `update`. If that is skipped, it is one."""
+    for waiting in taken:
+        first = waiting.first_left_out
+        if first is None or first.description.options.bad_update != "skip":
+            continue
+        has_evidence = first.reading.alarm and not update.skipped
+        for number in waiting.left_out[: len(waiting.left_out) - update.skipped]:
+            alarm = has_evidence and number == first.reading.number
+            reading = first.reading._replace(number=number, alarm=alarm)
+            owner.receive(
+                sink, first.description, reading, first.position, first.diagnose, first.look
+            )
 
 
 def traced_back(own: Diagnose, taken: Sequence[Waiting]) -> Diagnose:

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import threading
 import weakref
-from typing import Any, Hashable, Iterator
+from typing import Any, Hashable, Iterator, Sequence
 
 from ..._live import writer_thread
 from ..._tf import tf
 from ..types import Position
+from .tally import Tally
 
 
 class Progress:
@@ -20,6 +21,10 @@ class Progress:
         self.position: Position | None = None
         self.steps_per_call = 1
         self.eager_clocks: dict[Hashable, Clock] = {}
+        self.tallies: Sequence[Tally] = ()
+        """Those of the step that the program's thread has called last."""
+        self.first_counts: dict[Tally, Any] = {}
+        """What each tally of this epoch read before its first step."""
 
     def move_to(self, position: Position | None) -> None:
         """The writer thread does it, in order with the readings, so the step needs no input."""
@@ -51,6 +56,16 @@ def _current() -> Progress:
     if not own and tf.distribute.has_strategy():  # a replica runs on a thread of its own
         own = [progress for _, progress in running]
     return own[-1] if own else Progress()
+
+
+def note_step(tallies: Sequence[Tally]) -> None:
+    """Runs before a step that can be skipped."""
+    if _running:
+        progress = _current()
+        progress.tallies = tallies
+        for tally in tallies:
+            if tally not in progress.first_counts:
+                progress.first_counts[tally] = tally.read()
 
 
 def eager_clock(key: Hashable) -> Clock:

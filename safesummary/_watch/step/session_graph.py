@@ -20,7 +20,7 @@ from ..._tf.types import Graph, Op, Tensor
 from ..guarding import cannot_watch, unwatched, warn_on_error
 from ..replay import plan
 from ..types import CheckState
-from . import check, forward_state, histograms
+from . import check, histograms, session_state
 from .differentiations import Differentiations
 from .evidence import Evidence
 from .update import Update, describe
@@ -43,6 +43,8 @@ class WatchedGraph:
     def __init__(self) -> None:
         self.optimizers: list[Optimizer] = []
         self.updates: list[SessionUpdate] = []
+        self.was_skipped = False
+        """Whether the latest step of a Session on this graph was."""
 
     @staticmethod
     def of(graph: Graph) -> WatchedGraph:
@@ -58,8 +60,9 @@ class SessionUpdate:
     """Making one builds the check, which the optimizer's ops follow, and `finish` the rest.
 
     Attributes:
+        mode: the option `bad_update`, as far as it can be followed here.
         rank: the place of its optimizer among those of the graph.
-        writes: each variable that the forward pass may write, with the ops that do.
+        checked_writers: the ops that write state, and whose input the check sees to be finite.
         weight_squares: a tensor with which to measure the weights before the first update.
         state: the placeholder for the check's state.
         skip: whether the update is left out. Feeding it cuts all of our ops out of the run.
@@ -74,19 +77,14 @@ class SessionUpdate:
         loss = Differentiations.of(graph).take_loss(update.gradients)
         if _tf.in_function() or graphs.in_v1_control_flow():
             raise cannot_watch("a Session cannot fetch from a function, cond or loop")
-        self._mode = _mode()
-        self.writes = forward_state.in_session(graph)
+        self.mode = _mode()
         needed = graphs.upstream((gradient.op for gradient in update.gradients), control=True)
-        nested = plan.in_v1_control_flow(graph)
-        assigned = [
-            (variables.name_of(variable), op.inputs[1])
-            for variable, ops in self.writes
-            for op in ops
-            if op not in nested and "Assign" in op.type
-        ]
+        assigned = session_state.assignments(graph)
+        free = [(name, op) for name, op in assigned if _comes_free(op.inputs[1], needed)]
+        self.checked_writers = {op for _, op in free if session_state.adds(op)}
         self.update = update._replace(
             loss=loss if loss is not None and _comes_free(loss, needed) else None,
-            state=[(name, value) for name, value in assigned if _comes_free(value, needed)],
+            state=[session_state.as_state(name, op) for name, op in free],
         )
         self.description = describe(self.update, optimizer)
         self.plan = self.update.plan_replay()
@@ -100,7 +98,7 @@ class SessionUpdate:
         with check.on_host():
             self.state = v1.placeholder_with_default(np.array(_UNFED), [len(_UNFED)])
             before = CheckState(*tf.unstack(self.state))
-        self._judgement = check.judge(self.update, before, self._mode)
+        self._judgement = check.judge(self.update, before, self.mode)
         with check.on_host():
             empty = [tf.zeros([0], pack.dtype) for pack in self.evidence.packs]
             self._kept = list(graphs.cond(self._judgement.alarm, self.evidence.pack, lambda: empty))
@@ -110,7 +108,7 @@ class SessionUpdate:
             self.gate = tf.raw_ops.Assert(condition=self.skip | True, data=[self.skip])
 
     def apply(self, proceed: Callable[[], Any]) -> Any:
-        self._result = proceed() if self._mode == "apply" else self._unless_skipped(proceed)
+        self._result = proceed() if self.mode == "apply" else self._unless_skipped(proceed)
         return self._result
 
     def _unless_skipped(self, proceed: Callable[[], Any]) -> Op:
@@ -150,7 +148,6 @@ def _comes_free(tensor: Tensor, needed: set[Op]) -> bool:
 
 
 def _mode() -> str:
-    """The option `bad_update`, as far as it can be followed here."""
     mode = options.current().bad_update
     if mode != "apply" and tf.distribute.has_strategy():
         with warn_on_error(unwatched()):

@@ -1,7 +1,7 @@
-"""A traced step: a `tf.function` or a loop's body, with or without XLA.
+"""What watch builds into a traced function, with or without XLA, as the hooks tell of its parts.
 
-All here runs once, while the step is traced, and builds ops. The exceptions run on the writer
-thread: `_receive` when an update's record has arrived, and `diagnose` if it needs a finding.
+All here runs once, while the step is traced, and builds ops. The exceptions are each `_receive`,
+which runs on the writer thread when a record has arrived, and `_before_call`.
 """
 
 from __future__ import annotations
@@ -10,114 +10,92 @@ import contextlib
 import functools
 from typing import Any, Callable
 
-import numpy as np
-
 from ... import _tf
 from ..._core import options
-from ..._live import pausing, sending
 from ..._live.sink import Sink
-from ..._tf import calls, control_flow, devices, tf
+from ..._tf import calls, control_flow, tf
 from ..._tf.training import graphs, variables
 from ..._tf.training.optimizers import Optimizer
-from ..._tf.types import Graph, Tensor
+from ..._tf.types import Graph
 from .. import watcher
-from ..guarding import building, warn_on_error
-from ..replay import diagnose, origins
-from ..stores import Stores
-from ..types import CheckState, Diagnosis, Reading
-from . import by_hand, check, forward_state, histograms, pending_gradients, undo
+from ..guarding import building, is_wanted, warn_on_error
+from ..types import GRADIENTS, Reading
+from . import by_hand, check, histograms, pending_gradients, progress, undo
 from .differentiations import Differentiations
-from .evidence import Evidence
 from .pending_gradients import BadGradients
-from .progress import Clock
+from .traced_check import TracedCheck
+from .traced_step import Applied, TracedStep
 from .update import Update, describe
 
-Receive = Callable[["Sink | None", Reading], None]
+_UNCHECKED = "left gradients unchecked that it gives to no optimizer"
+_NOT_PUT_BACK = "cannot put back what this step writes"
 
 
-class TracedStep:
-    """The checks in one graph. The graph keeps them alive, and with them their variables."""
-
-    def __init__(self) -> None:
-        self.checks: list[_Check] = []
-
-    @staticmethod
-    def of(graph: Graph) -> TracedStep:
-        return _tf.state_of(graph, TracedStep)
+def before_tape(graph: Graph) -> None:
+    with building(_NOT_PUT_BACK):
+        TracedStep.of(graph).before_tape(graph)
 
 
 def end_step(graph: Graph) -> None:
     """Runs when the Python of a function, a branch or a loop's body has ended."""
+    step = TracedStep.of(graph)
     differentiations = Differentiations.of(graph)
-    if differentiations:
-        # By now TensorFlow may have left the XLA context in which it ran that Python.
-        xla = _tf.compiled() if differentiations.is_compiled else contextlib.nullcontext()
-        with building("left gradients unchecked that it gives to no optimizer"), xla:
+    # By now TensorFlow may have left the XLA context in which it ran that Python.
+    is_compiled = step.is_compiled or differentiations.is_compiled
+    with _tf.compiled() if is_compiled else contextlib.nullcontext():
+        is_nested = getattr(getattr(graph, "outer_graph", None), "building_function", False)
+        if differentiations and not is_nested:
+            with building(_UNCHECKED):
+                _check_unapplied(graph)
+        if not TracedStep.is_in(graph):
+            return
+        with building(_NOT_PUT_BACK):
+            if options.current().bad_update != "apply":
+                step.end(graph)
+            if getattr(graph, "is_control_flow_graph", False):
+                TracedStep.of(graph.outer_graph).add_nested(step)
+            else:
+                calls.before_each_call(graph, functools.partial(_before_call, step))
+
+
+def _before_call(step: TracedStep) -> None:
+    if tf.executing_eagerly():
+        if step.tallies:
+            progress.note_step(step.tallies)
+            for inspection in step.inspections:
+                inspection.before_step()
+    elif is_wanted() and calls.function_graph() is not None:
+        enclosing = list(calls.enclosing_graphs())
+        with building(_UNCHECKED):
+            if step.has_updated() or step.tallies:
+                _check_before_update(enclosing)
+            TracedStep.of(enclosing[0]).add_nested(step)
+
+
+def _check_before_update(enclosing: list[Graph]) -> None:
+    """A branch or a function that comes next may apply what these graphs have computed."""
+    for graph in enclosing:
+        with calls.inside(graph):
             _check_unapplied(graph)
-
-
-class _Check:
-    """The ops that judge an update, and that set its evidence aside at the alarm.
-
-    Attributes:
-        update: with the `state` that the step has written so far, in `writes`.
-        gate: a tensor that is ready once the step's sources are no longer needed.
-    """
-
-    def __init__(self, update: Update, stores: Stores, mode: str) -> None:
-        self.writes = forward_state.in_function(update)
-        self.update = update._replace(state=forward_state.current_values(self.writes))
-        self._plan = self.update.plan_replay()
-        self._evidence = Evidence(self._plan.sources)
-        weights_device = variables.unwrapped(update.weights[0]).device
-        self._device = update.gradients[0].device or weights_device
-        self._variable = stores.in_variable(weights_device).variable
-        self._vectors = [stores.vector(pack, weights_device) for pack in self._evidence.packs]
-        TracedStep.of(update.graph).checks.append(self)
-        with check.on_host():
-            before = CheckState(*tf.unstack(self._variable.read_value()))
-        self.judgement = check.judge(self.update, before, mode)
-        with check.on_host():
-            self.gate = self._evidence.keep_if(self.judgement.alarm, self._vectors)
-
-    def put_back_state(self, condition: Tensor) -> None:
-        undo.put_back(condition, [(write.handle, write.writer) for write in self.writes])
-
-    def send_record(self, receive: Receive) -> Tensor:
-        """Builds what follows the update. The state is stored only if the step gets this far."""
-        record = check.record_of(self.update, self.judgement)
-        count = len(self.update.weights)
-
-        def parse(sink: Sink | None, arrays: list[np.ndarray]) -> None:
-            receive(sink, Reading.parse(arrays[0], count))
-
-        with check.on_host():
-            after = tf.stack(self.judgement.state)
-            with tf.control_dependencies([record]):
-                self._variable.assign(after, read_value=False)
-            sending.send("watch", [record], parse)
-        return record
-
-    def diagnose(self, reading: Reading) -> Diagnosis:
-        # If the program could not be held, the replay must leave the device's memory to it.
-        device = self._device if pausing.is_paused() else devices.HOST
-        with _tf.eagerly():
-            given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
-            return diagnose.of_graph(self._plan, self.update.suspects(reading), given, device)
 
 
 class TracedUpdate:
     """Making one builds the check, which the optimizer's ops follow, and `finish` the rest."""
 
     def __init__(self, update: Update, optimizer: Optimizer) -> None:
-        update = update._replace(loss=Differentiations.of(update.graph).take_loss(update.gradients))
-        for graph in list(calls.enclosing_graphs())[1:]:  # a branch may apply what they accumulate
-            with calls.inside(graph):
-                _check_unapplied(graph)
+        differentiations = Differentiations.of(update.graph)
+        update = update._replace(loss=differentiations.take_loss(update.gradients))
+        _check_before_update(list(calls.enclosing_graphs())[1:])
         self._watcher = watcher.of(optimizer)
-        self._check = _Check(update, self._watcher.stores, options.current().bad_update)
-        self._description = describe(self._check.update, optimizer)
-        self._clock = Clock()
+        self._step = TracedStep.of(update.graph)
+        if not differentiations.has_more_for_others(update.weights):
+            update = self._step.with_state(update)  # as a GAN's last update does for both
+        repeats = self._step.has_updated(self._watcher)
+        self._description = describe(update, optimizer)._replace(repeats=repeats)
+        self._clock = progress.Clock()
+        self._step.unfinished += 1
+        mode = self._description.options.bad_update
+        self._check = TracedCheck(update, self._watcher.stores, _home(update), mode)
         self._first_op = graphs.size(update.graph)
         # An update that ran ahead of the check would have to copy each variable.
         self.gate = None if _tf.in_xla() else self._check.gate
@@ -129,11 +107,13 @@ class TracedUpdate:
         description = self._description
         update = self._check.update
         judgement = self._check.judgement
+        positions = range(self._first_op, graphs.size(update.graph))
         if description.options.bad_update != "apply":
             with warn_on_error("cannot skip this update"):
-                put_back = functools.partial(undo.put_back_since, judgement.skip, self._first_op)
-                graphs.once_for_all_replicas(put_back)
-                self._check.put_back_state(judgement.skip)
+                cancel = functools.partial(undo.cancel_since, judgement.skip, self._first_op)
+                graphs.once_for_all_replicas(cancel)
+        self._step.unfinished -= 1
+        self._step.add_update(Applied(self._watcher, description, self._check, positions))
         record = self._check.send_record(self._receive)
         period = histograms.period(description)
         if period:
@@ -149,8 +129,10 @@ class TracedUpdate:
 
     def _receive(self, sink: Sink | None, reading: Reading) -> None:
         taken = pending_gradients.take(self._description.identities)
+        pending_gradients.report_left_out(taken, self._watcher, sink, reading)
         replay = pending_gradients.traced_back(lambda: self._check.diagnose(reading), taken)
-        self._watcher.receive(sink, self._description, reading, self._clock.read(), replay)
+        look = self._step.inspections[0].look
+        self._watcher.receive(sink, self._description, reading, self._clock.read(), replay, look)
 
 
 class _UnappliedGradients:
@@ -159,33 +141,47 @@ class _UnappliedGradients:
     def __init__(self, update: Update, is_applied_by_hand: bool) -> None:
         by_hand.seen.gradients = True
         self._pending = pending_gradients.of_functions(map(variables.identities, update.weights))
-        self._check = _Check(update, self._pending.stores, "apply")
-        self._description = describe(self._check.update, None)
+        self._step = TracedStep.of(update.graph)
+        is_beside_update = self._step.has_updated()  # as when gradients are only logged
+        if not is_beside_update:
+            update = self._step.with_state(update)._replace(may_overflow=by_hand.seen.loss_scale)
+        self._description = describe(update, None)._replace(stage=GRADIENTS)
+        self._clock = progress.Clock()
+        can_skip = self._description.options.bad_update != "apply"
+        mode = "skip" if can_skip and not (is_applied_by_hand or is_beside_update) else "apply"
+        self._check = TracedCheck(update, self._pending.stores, _home(update), mode, alone=True)
+        self._step.add_unapplied(self._check)
         if is_applied_by_hand:
             by_hand.say_it_cannot_skip()
-        elif self._description.options.bad_update != "apply":
-            self._check.put_back_state(self._check.judgement.spoils_state)
         self._check.send_record(self._receive)
         _tf.on_every_call(self._pending.before_call)
 
     def _receive(self, _: Sink | None, reading: Reading) -> None:
         replay = functools.partial(self._check.diagnose, reading)
-        bad = BadGradients(self._description, reading, replay) if reading.alarm else None
-        self._pending.add(reading.bad, bad)
+        look = self._step.inspections[0].look
+        bad = BadGradients(self._description, reading, replay, self._clock.read(), look)
+        self._pending.add(reading.bad, bad if reading.alarm else None)
+        if reading.skipped and self._step.has_state:
+            self._pending.leave_out(bad)
         first_bad = self._pending.waiting.first_bad
         if first_bad and reading.has_spoiled_weights:
             with warn_on_error("could not name the op"):
                 by_hand.announce(first_bad)
 
 
+def _home(update: Update) -> str:
+    return variables.unwrapped(update.weights[0]).device
+
+
 def _check_unapplied(graph: Graph) -> None:
-    is_outermost = not getattr(getattr(graph, "outer_graph", None), "building_function", False)
-    if not is_outermost or _tf.in_session_graph() or control_flow.in_dataset():
+    if _tf.in_session_graph() or control_flow.in_dataset():
         return
-    handles = filter(variables.writers, variables.handles_in(graph))
-    written = {id(graphs.outermost(handle)) for handle in handles}
-    for found in Differentiations.of(graph).take_unapplied():
+    unapplied = Differentiations.of(graph).take_unapplied()
+    handles = variables.handles_in(graph) if unapplied else []
+    own = (handle for handle in handles if variables.writers(handle, TracedStep.is_in))
+    written = {id(graphs.outermost(handle)) for handle in own}
+    for found in unapplied:
         identities = (key for weight in found.sources for key in variables.identities(weight))
         is_written = not written.isdisjoint(identities)
-        if not (is_written and origins.has_update(graph)):  # as when SAM perturbs the weights
+        if not (is_written and TracedStep.of(graph).has_updated()):  # as when SAM moves the weights
             _UnappliedGradients(found.as_update(), is_applied_by_hand=is_written)

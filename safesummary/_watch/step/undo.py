@@ -1,8 +1,8 @@
-"""Makes a traced update leave no mark, for `bad_update="skip"` and `"stop"`.
+"""Makes the writes of a traced step leave no mark, for `bad_update="skip"` and `"stop"`.
 
-The optimizer's ops are built as ever, whichever optimizer it is. Each variable that they write is
-then put back if the update is to be skipped. A branch around the optimizer would make a GPU wait
-under XLA, and could not hold a strategy's synchronization.
+The program's ops are built as ever. Each variable that they write is then put back if the step is
+to be skipped. A branch around the optimizer would make a GPU wait under XLA, and could not hold a
+strategy's synchronization.
 """
 
 from __future__ import annotations
@@ -15,6 +15,12 @@ from ..._tf.training.variables import Handle
 from ..._tf.types import Op, Tensor
 from .check import on_host
 
+_SUMMAND_AT = {
+    **dict.fromkeys(("AssignAddVariableOp", "AssignSubVariableOp"), 1),
+    **dict.fromkeys(("ResourceScatterAdd", "ResourceScatterSub"), 2),
+}
+"""For each op that adds to a variable, the index of the input that it adds."""
+
 
 def put_back(skip: Tensor, written: Sequence[tuple[Handle, Op]]) -> None:
     """Gives each variable the value that it had before that op wrote to it."""
@@ -22,13 +28,17 @@ def put_back(skip: Tensor, written: Sequence[tuple[Handle, Op]]) -> None:
     _assign_if(skip, handles, [variables.read_before(*pair) for pair in written])
 
 
-def put_back_since(skip: Tensor, start: int) -> None:
-    """`put_back` for all that the ops from the position `start` on have written."""
+def cancel_since(skip: Tensor, start: int) -> None:
+    """Undoes the ops from the position `start` on. `skip` must not depend on any of them."""
     written = []
     for handle in variables.handles_in(v1.get_default_graph()):
-        writers = [op for op in variables.writers(handle) if graphs.index_of(op) >= start]
-        written += [(handle, op) for op in writers[:1]]
-    if in_xla() or not written:  # XLA fuses the choice of old or new into the update itself
+        writers = variables.writers_since(handle, start)
+        if in_xla() and all(map(_can_be_muted, writers)):
+            for writer in writers:
+                _mute(skip, handle, writer)
+        elif writers:
+            written.append((handle, writers[0]))
+    if in_xla() or not written:
         put_back(skip, written)
         return
     # While a read of a variable is alive, an update copies the variable. So only a bad step reads.
@@ -43,6 +53,24 @@ def put_back_since(skip: Tensor, start: int) -> None:
         )
     variables.run_before(old[0].op.inputs[0].op, handles, [writer for _, writer in written])
     _assign_if(skip, handles, old)
+
+
+def _can_be_muted(writer: Op) -> bool:
+    return writer.type == "AssignVariableOp" or writer.type in _SUMMAND_AT
+
+
+def _mute(skip: Tensor, handle: Handle, writer: Op) -> None:
+    """Makes the op itself change nothing.
+
+    If the old values were chosen only afterwards, XLA would keep each of Adam's slots twice.
+    """
+    index = _SUMMAND_AT.get(writer.type, 1)
+    given = writer.inputs[index]
+    if writer.type in _SUMMAND_AT:
+        neutral = tf.zeros([], given.dtype)
+    else:
+        neutral = variables.read_before(handle, writer)
+    graphs.replace_input(writer, index, tf.where(skip, neutral, given))
 
 
 def _assign_if(skip: Tensor, handles: list[Handle], values: list[Tensor]) -> None:

@@ -24,38 +24,50 @@ Gradient = Any
 """A tensor, `IndexedSlices`, or None."""
 
 
+class State(NamedTuple):
+    """A variable that the step has written. NaN or Inf that it held `before` does not count."""
+
+    name: str
+    value: Tensor
+    before: Tensor | None = None
+
+
 class Update(NamedTuple):
-    """What is checked of one update.
+    """What is checked of one update. With no `weights`, it is a check of the loss or the state.
 
     Attributes:
         gradients: one dense tensor for each of the `weights`.
         rows: for each weight that is a large table, the rows that its gradient is for.
-        state: what the forward pass wrote to variables, such as BatchNorm's statistics, by name.
+        state: what the step wrote to other variables, such as BatchNorm's statistics.
+        is_state_excused: whether an earlier bad update of the step accounts for bad state.
         iterations: how many updates the optimizer says it has made.
         scale: the loss scale, if it is dynamic.
         gradient_scale: the factor that is still in the gradients.
+        may_overflow: whether the gradients will go to an optimizer with a dynamic loss scale.
     """
 
     weights: list[Variable]
     gradients: list[Tensor]
     rows: list[Tensor | None]
     loss: Tensor | None = None
-    state: Sequence[tuple[str, Tensor]] = ()
+    state: Sequence[State] = ()
+    is_state_excused: Tensor | None = None
     rate: Tensor | float | None = None
     iterations: Tensor | None = None
     scale: Tensor | None = None
     gradient_scale: Tensor | float = 1.0
+    may_overflow: bool = False
 
     @property
     def graph(self) -> Graph:
-        return self.gradients[0].graph
+        return [*self.gradients, *(state.value for state in self.state)][0].graph
 
     def checked(self) -> list[Suspect]:
         """All that the check looks at before the update. Some may be numbers or None."""
         return [
             Suspect(RATE, self.rate),
             Suspect(LOSS, self.loss),
-            *(Suspect(STATE, tensor) for _, tensor in self.state),
+            *(Suspect(STATE, state.value) for state in self.state),
             *(Suspect(GRADIENT, tensor) for tensor in self.gradients),
         ]
 
@@ -100,7 +112,7 @@ def describe(update: Update, optimizer: Optimizer | None) -> Description:
         names=names,
         identities=list(map(variables.identities, update.weights)),
         whole=[rows is None for rows in update.rows],
-        state_names=[name for name, _ in update.state],
+        state_names=[state.name for state in update.state],
         has_loss=update.loss is not None,
         has_rate=update.rate is not None,
         is_scaled=update.scale is not None,
