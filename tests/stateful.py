@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from support import INF, NAN, v1
+from support import INF, IS_V1, NAN, v1
 from watching import IS_KERAS_3, keras, two_replicas
 
 FITS = ["fit", "fit with XLA", "fit with several steps a call", "eager fit", "two replicas"]
@@ -235,7 +235,7 @@ def _loop(trainer, data):
                 trainer.step(rows[index])
                 return [index + 1]
 
-            tf.while_loop(lambda index: index < len(rows), body, [0])
+            tf.while_loop(lambda index: index < len(data), body, [0])
 
         calls = [functools.partial(epoch, tf.constant(data))]
     else:
@@ -300,7 +300,7 @@ def _fit(trainer, strategy, data, directory):
 
 def _in_session(program, data):
     def make(value, name, trainable=False):
-        resource = program.uses_resources
+        resource = program.uses_resources or not IS_V1  # whose cond takes no reference
         return v1.get_variable(name, initializer=value, trainable=trainable, use_resource=resource)
 
     # One thread, because stock lets the update race the reads of reference variables.

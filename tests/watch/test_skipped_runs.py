@@ -1,4 +1,4 @@
-"""Under `skip`, random programs end as on stock without their bad batches. `PROGRAMS=10` runs 200."""
+"""Under `skip`, random programs end as on stock without their bad batches."""
 
 import os
 

@@ -92,8 +92,8 @@ def _update(
             if watched is None:
                 return proceed(gradients)
             result = watched.apply(lambda: proceed(gradients))
-            with building("left this update out of the log"):
-                watched.finish()
+        with building("left this update out of the log"):
+            watched.finish()
     finally:
         _updating.discard(caller)
     watched.end()

@@ -168,8 +168,7 @@ class TracedStep:
         if is_late_bad is not None:
             with check.on_host():
                 is_skipped |= is_late_bad
-        with origins.span(origins.UPDATE):  # so that no replay takes these ops for the program's
-            self._undo(graph, writes, is_skipped, undone, is_late_bad)
+        self._undo(graph, writes, is_skipped, undone, is_late_bad)
         return is_skipped, inner
 
     def _undo(

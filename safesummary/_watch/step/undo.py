@@ -13,6 +13,7 @@ from ..._tf import in_xla, tf, v1
 from ..._tf.training import graphs, variables
 from ..._tf.training.variables import Handle
 from ..._tf.types import Op, Tensor
+from ..replay import origins
 from .check import on_host
 
 _SUMMAND_AT = {
@@ -22,12 +23,14 @@ _SUMMAND_AT = {
 """For each op that adds to a variable, the index of the input that it adds."""
 
 
+@origins.span(origins.UPDATE)  # so that these ops are not taken for the program's writes
 def put_back(skip: Tensor, written: Sequence[tuple[Handle, Op]]) -> None:
     """Gives each variable the value that it had before that op wrote to it."""
     handles = [handle for handle, _ in written]
     _assign_if(skip, handles, [variables.read_before(*pair) for pair in written])
 
 
+@origins.span(origins.UPDATE)
 def cancel_since(skip: Tensor, start: int) -> None:
     """Undoes the ops from the position `start` on. `skip` must not depend on any of them."""
     written = []
