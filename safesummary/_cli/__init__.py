@@ -12,6 +12,7 @@ from .._core import options, tags
 from . import launch
 
 ERROR = 2
+_COMMON = ("watch", "bad_update", "stop_after")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,11 +71,29 @@ def _flag_environment(args: argparse.Namespace) -> dict[str, str]:
 
 class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, *args, **kwargs):  # type: ignore[no-untyped-def]
-        """Lets a subcommand reject a flag itself, so that its usage lists the valid ones."""
+        """Lets a subcommand reject a flag itself, so that the error points to its own help."""
         known, unknown = super().parse_known_args(*args, **kwargs)
         if unknown:
-            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+            self.error(f"unrecognized arguments: {' '.join(unknown)}; see `{self.prog} --help`")
         return known, unknown
+
+
+def _add_option(group: argparse._ArgumentGroup, name: str) -> None:
+    rule = options.RULES[name]
+    default = options.Options._field_defaults[name]
+    if not _is_switch(name):
+        described = rule.help if default is None else f"{rule.help} (default: {default})"
+        group.add_argument(_flag(name), metavar=rule.placeholder, help=described)
+        return
+    # Only the flag that departs from the default is shown. The other overrides the environment.
+    shown = (
+        [argparse.SUPPRESS, f"do not {rule.help}"] if default else [rule.help, argparse.SUPPRESS]
+    )
+    pair = group.add_mutually_exclusive_group()
+    pair.add_argument(_flag(name), action="store_const", const="1", help=shown[0])
+    pair.add_argument(
+        _flag("no_" + name), action="store_const", const="0", dest=name, help=shown[1]
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,19 +107,17 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run a Python program with TensorFlow's summaries made safe",
-        description="Put the options first, then `script.py [args]` or `-m module [args]`.",
+        usage="%(prog)s [options] script.py [args]\n       %(prog)s [options] -m module [args]",
+        description="Runs `python script.py [args]` with TensorFlow's summaries made safe.",
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
+        add_help=False,
     )
-    for name, rule in options.RULES.items():
-        default = options.Options._field_defaults[name]
-        described = f"{rule.help} (default: {default})"
-        if _is_switch(name):
-            pair = run.add_mutually_exclusive_group()
-            pair.add_argument(_flag(name), action="store_const", const="1", help=described)
-            pair.add_argument(_flag("no_" + name), action="store_const", const="0", dest=name)
-        else:
-            run.add_argument(_flag(name), metavar="VALUE", help=f"{described}; {rule.valid}")
+    common = run.add_argument_group("what most jobs want")
+    others = run.add_argument_group("other options")
+    for name in dict.fromkeys([*_COMMON, *options.RULES]):
+        _add_option(common if name in _COMMON else others, name)
+    others.add_argument("-h", "--help", action="help", help="show this message and exit")
 
     report = commands.add_parser(
         "report",

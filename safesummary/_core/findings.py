@@ -9,7 +9,9 @@ from typing import Any, Mapping, NamedTuple
 # format, and must stay as they are.
 GOES_ON = ", and training goes on."
 STILL_HOLDS = "NaN or Inf is still in "
-STOPPED = "The update was not applied, and training stops."
+BLOWN_UP = "The weights had blown up"
+NO_UPDATE = "No update is made there, so nothing was skipped or stopped."
+STOPS = ", and training stops."
 STOPPING = "stopping: "
 ELSEWHERE = "see the findings of the other workers"
 
@@ -30,12 +32,12 @@ class _Fields(NamedTuple):
 
 
 class Finding(_Fields):
-    """Where an optimizer's first update that was not finite came from.
+    """Where an update, a validation loss or a prediction that was not finite came from.
 
     Attributes:
-        update: its number, counting from 1.
+        update: its number, counting from 1. Outside training, that of the last one before it.
         epoch: in Keras' `fit`, as the progress bar counts it. Otherwise None.
-        batch: likewise.
+        batch: likewise. Outside training it is None.
         origin: "batch", "weights", "forward", "backward", "optimizer", or "unknown".
         culprit: the input, the weight or the type of the op; None if it is unknown.
         layer: the innermost Keras layer around that op, or None.
@@ -44,9 +46,16 @@ class Finding(_Fields):
         text: the whole message.
         inputs: the step's batch as NumPy arrays, in the structure that the step was given, or
             None. It is no field, so a finding unpacks as the nine above.
+        where: "training", "validation", "evaluate" or "predict". It is no field either.
     """
 
     inputs: Any = None
+    where: str = "training"
+
+    def with_text(self, text: str) -> Finding:
+        changed = self._replace(text=text)
+        vars(changed).update(vars(self))
+        return changed
 
 
 def within_budget(found: list[Finding]) -> list[Finding]:
@@ -57,7 +66,8 @@ def within_budget(found: list[Finding]) -> list[Finding]:
         if found[index].inputs is not None:
             room -= _size_in_bytes(found[index].inputs)
             if room < 0:
-                kept[index] = Finding(*found[index])
+                kept[index] = found[index].with_text(found[index].text)
+                kept[index].inputs = None
     return kept
 
 

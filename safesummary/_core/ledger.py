@@ -223,6 +223,8 @@ def observe(
             return 0
         if run != _NO_LOG:
             _state.logged.add(tag)
+        if messages.keras_epochs.is_being_logged:  # an eager call waits for a bad record
+            messages.keras_epochs.tags.add(tag)
         seen = _state.nonfinite.get(tag, NonFinite(step, step, 0, 0, 0, 0))
         _state.nonfinite[tag] = NonFinite(seen.first_step, step, *_add(seen[2:], (1, *tally[1:])))
         since, length, began = state.streaks.get(tag) or Streak(step, 0, time.time())
@@ -230,7 +232,7 @@ def observe(
         limit = (settings or options.current()).stop_after
         if limit and length + 1 >= limit and not state.verdict:
             first, streak = next(iter(state.streaks.items()))
-            start = f" It began with '{first}'{messages.place(streak.since, run)}."
+            start = f" It began with '{first}'{messages.place(first, streak.since, run)}."
             error = Diverged(tags.printable(messages.stopping(tag, limit) + start))
             state.verdict = error
             error.tag = first
@@ -277,7 +279,7 @@ def stop(run: str) -> None:
 def name_first_tags(nonfinite: dict[str, NonFinite]) -> str:
     """The first few non-finite tags, in the order in which they were seen, as a phrase."""
     first = list(nonfinite.items())[: messages.MOST_NAMED]
-    named = ", ".join(f"'{tag}'{messages.place(seen.first_step)}" for tag, seen in first)
+    named = ", ".join(f"'{tag}'{messages.place(tag, seen.first_step)}" for tag, seen in first)
     rest = len(nonfinite) - len(first)
     return named + (f" and {rest} more" if rest else "")
 
@@ -303,7 +305,9 @@ def say_digest() -> None:
     if seen.skipped_updates:
         say(f"this run skipped {seen.skipped_updates} of its updates, as `bad_update` asked.")
     elif seen.findings and not logged:
-        say(f"this run was not finite at update {seen.findings[0].update}, as explained above.")
+        first = seen.findings[0]
+        where = f"at update {first.update}" if first.where == "training" else f"in {first.where}"
+        say(f"this run was not finite {where}, as explained above.")
     if dropped:
         causes = ", ".join(f"{cause}: {count}" for cause, count in sorted(dropped.items()))
         say(f"this run dropped {sum(dropped.values())} of its summaries ({causes}).")
@@ -323,6 +327,7 @@ def _add(first: Sequence[int], second: Sequence[int]) -> list[int]:
 def _forget() -> None:
     global _state
     _state = _State()
+    messages.keras_epochs.tags.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,6 +12,21 @@ from . import tags
 _HANDLER_SECONDS = 0.2
 
 
+class _Terminal:
+    """Knows whether a progress bar has left the cursor in the middle of a line."""
+
+    has_open_line = False
+
+    def take_open_line(self) -> bool:
+        was_open = self.has_open_line
+        self.has_open_line = False
+        tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None)
+        return was_open or bool(getattr(tqdm, "_instances", None))
+
+
+terminal = _Terminal()
+
+
 class _Stderr(logging.Handler):
     """Prints each message once, unformatted, and hands it to the program's other handlers.
 
@@ -20,7 +35,10 @@ class _Stderr(logging.Handler):
     """
 
     def handle(self, record: logging.LogRecord) -> bool:
-        logging.StreamHandler(sys.stderr).emit(record)
+        printer = logging.StreamHandler(sys.stderr)
+        if terminal.take_open_line():
+            printer.setFormatter(logging.Formatter("\n%(message)s"))
+        printer.emit(record)
         for handler in logging.getLogger().handlers:
             stream = getattr(getattr(handler, "python_handler", handler), "stream", None)
             if stream not in (sys.stderr, sys.__stderr__) and record.levelno >= handler.level:
@@ -54,8 +72,22 @@ def say(message: str) -> None:
     logger.warning("safesummary: %s", tags.printable(message))
 
 
-def place(step: int | None, run: str = "") -> str:
-    return ("" if step is None else f" at step {step}") + (f" in {run}" if run else "")
+class _KerasEpochs:
+    """The tags whose steps are Keras' epochs, which it logs from 0 and prints from 1."""
+
+    def __init__(self) -> None:
+        self.is_being_logged = False
+        self.tags: set[str] = set()
+
+
+keras_epochs = _KerasEpochs()
+
+
+def place(tag: str, step: int | None, run: str = "") -> str:
+    when = "" if step is None else f" at step {step}"
+    if step is not None and tag in keras_epochs.tags:
+        when = f" at epoch {step + 1}"
+    return when + (f" in {run}" if run else "")
 
 
 def nonfinite(tag: str, where: str, tally: Sequence[object], remedy: str) -> str:

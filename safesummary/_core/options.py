@@ -49,6 +49,8 @@ class Rule(NamedTuple):
     valid: str
     accepts: Callable[[Any], bool]
     help: str
+    placeholder: str = ""
+    """What stands for the flag's value in the command's help."""
 
 
 def _switch(help: str) -> Rule:
@@ -56,7 +58,8 @@ def _switch(help: str) -> Rule:
 
 
 def _choice(*choices: str, help: str) -> Rule:
-    return Rule(" or ".join(map(repr, choices)), lambda value: value in choices, help)
+    placeholder = "{" + ",".join(choices) + "}"
+    return Rule(" or ".join(map(repr, choices)), lambda value: value in choices, help, placeholder)
 
 
 def _count(help: str) -> Rule:
@@ -64,6 +67,7 @@ def _count(help: str) -> Rule:
         "a positive integer or None",
         lambda value: value is None or (type(value) is int and value > 0),
         help,
+        "N",
     )
 
 
@@ -86,6 +90,7 @@ RULES = {
         "a directory or None",
         lambda value: value is None or (isinstance(value, (str, os.PathLike)) and value != ""),
         "where to save each finding with its batch and weights; implies watch",
+        "DIR",
     ),
 }
 

@@ -14,6 +14,7 @@ KIND_LABELS = ("NaN", "+Inf", "-Inf")
 # TensorBoard opens on the first group of tags, and "!" sorts before letters.
 OVERVIEW = "!nonfinite/tags"
 ONSET = "!nonfinite/onset"
+STOPPED = "!nonfinite/stopped"
 
 _COMPANION = re.compile(rf"{PREFIX}(.*)/({FRACTION}|{'|'.join(KINDS)})", re.DOTALL)
 

@@ -58,6 +58,13 @@ def settle(sink: Sink, last: bool = False) -> None:
     messages.say(f"{more} not finite in {sink.run}. See {tags.OVERVIEW}")
 
 
+def note_stop(sink: Sink, time: float) -> None:
+    """Writes down that `stop_after` is ending the run, which the records alone do not show."""
+    with ledger.lock:
+        step = sink.overview.step if sink.overview else 0
+        _put_text(sink, tags.STOPPED, "The option `stop_after` stopped the run.", step, time)
+
+
 def scalar_series(tag: str, settings: options.Options, description: str | None = None) -> Series:
     series = Series(tag, metadata("scalars", description), settings)
     if settings.keep_nonfinite_scalars:
@@ -100,7 +107,7 @@ def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:
         run.counted = 0
     run.warned += 1
     if run.warned <= messages.MOST_NAMED:
-        where = messages.place(record.step, sink.run)
+        where = messages.place(series.tag, record.step, sink.run)
         messages.say(messages.nonfinite(series.tag, where, tally, series.remedy))
 
 
@@ -112,14 +119,18 @@ def _advance_overview(sink: Sink, record: Record) -> None:
         sink.overview = Overview(step, record.time, 0)
         if ledger.is_first_time(sink.run, "onset"):
             tag, streak = next(iter(run.streaks.items()))
-            onset = f"First logged as not finite{messages.place(streak.since)}:\n\n    "
+            onset = f"First logged as not finite{messages.place(tag, streak.since)}:\n\n    "
             advice = "\n\n`safesummary report LOGDIR` says more."
-            text = tf.make_tensor_proto(onset + tags.printable(tag) + advice).SerializeToString()
-            sink.put(b"", event(tags.ONSET, metadata("text"), text, step, record.time))
+            _put_text(sink, tags.ONSET, onset + tags.printable(tag) + advice, step, record.time)
     # TensorBoard takes a lower step for a restart, so a slower clock joins the latest point.
     if step > sink.overview.step:
         _put_overview(sink)
     sink.overview = Overview(max(step, sink.overview.step), record.time, len(run.streaks))
+
+
+def _put_text(sink: Sink, tag: str, text: str, step: int, time: float) -> None:
+    payload = tf.make_tensor_proto(text).SerializeToString()
+    sink.put(b"", event(tag, metadata("text"), payload, step, time))
 
 
 def _put_overview(sink: Sink) -> None:

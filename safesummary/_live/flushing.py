@@ -6,13 +6,14 @@ import atexit
 import functools
 import multiprocessing.util
 import os
+import time
 import weakref
 
 from .._core import ledger
 from .._core.guard import guard
 from .._tf.context import keep_runtime
 from . import queued, worker, writer_thread
-from .deliver import settle
+from .deliver import note_stop, settle
 from .sink import Sink, all_sinks, sinks
 
 _FINALIZER_SECONDS = 1.0
@@ -65,19 +66,24 @@ def raise_pending(sink: Sink) -> None:
     stop_if_diverged(sink.run)
 
 
-def stop_if_diverged(run: str) -> None:
-    """Raises `Diverged`, with the logs flushed, if `run` has a verdict."""
+def stop_if_diverged(run: str, is_logged: bool = False) -> None:
+    """Raises `Diverged`, with the logs flushed, if `run` has a verdict.
+
+    The log gets a note of that, unless the verdict `is_logged` already.
+    """
     if ledger.must_stop(run):
         for sink in sinks():
             with _quietly(sink):
+                if sink.run == run and not is_logged:
+                    _after_all_records(functools.partial(note_stop, sink, time.time()), sink)
                 _flush(sink, last=sink.run == run)
         ledger.stop(run)
 
 
-def stop(verdict: ledger.Diverged) -> None:
+def stop(verdict: ledger.Diverged, is_logged: bool) -> None:
     """Raises a verdict that no record has caused, with the logs flushed."""
     ledger.run_named(verdict.run).verdict = verdict
-    stop_if_diverged(verdict.run)
+    stop_if_diverged(verdict.run, is_logged)
 
 
 def _finish(sink: Sink) -> None:

@@ -17,6 +17,7 @@ from typing import Callable, Hashable, NamedTuple, Sequence, TypeVar
 from .._core import blowup, kept, ledger, messages, options, paths, roles
 from .._core.guard import guard
 from .._tf import v1
+from .._tf.training import variables
 from .._tf.training.private_state import Variable
 from . import checkpoint_files as files
 from . import checkpoint_notes as notes
@@ -27,7 +28,7 @@ T = TypeVar("T")
 _BAD_WEIGHTS, _BLOWN_UP, _BAD_STATE, _SOUND = range(4)
 """The grades of a save. State is what is not trainable: statistics and optimizer slots."""
 
-_VERDICTS = {_BAD_WEIGHTS: kept.NOT_FINITE, _BLOWN_UP: kept.BLOWN_UP}
+_VERDICTS = {_BAD_WEIGHTS: kept.NOT_FINITE, _BLOWN_UP: kept.BLOWN_UP, _BAD_STATE: kept.NOT_FINITE}
 
 _HELD_FOR_A_TAG = 2
 """The newest save may be of the very step that was then logged as bad."""
@@ -63,6 +64,8 @@ class _Save(NamedTuple):
     path: str
     grade: int
     time: float
+    bad_state: str = ""
+    """The name of a variable in it that is not finite."""
 
 
 class _Trouble(NamedTuple):
@@ -141,14 +144,21 @@ class _Growth:
     def __init__(self) -> None:
         self._sound: list[float] = []
         self._last = 0.0
+        self._has_settled = False
         self.has_blown_up = False
 
-    def judge(self, size: float) -> bool:
-        """Weights that leap and then settle, as they do to fit unscaled targets, are sound."""
+    def judge(self, size: float, by_watch: bool | None) -> bool:
+        """Weights that leap and then settle, as they do to fit unscaled targets, are sound.
+
+        Watch has seen every update, and so also a blow-up from before the first save. If it has,
+        `by_watch` says whether that has led to a finding. Otherwise it is None.
+        """
         has_settled = self.has_blown_up and size < min(_SETTLED * self._last, blowup.HUGE)
-        if has_settled and not ledger.streaks():
+        if has_settled and not (by_watch or ledger.streaks()):
             self._sound.clear()
-        self.has_blown_up = blowup.has_blown_up(size, self._sound)
+            self._has_settled = True
+        is_seen_by_watch = bool(by_watch) or (by_watch is not None and not self._has_settled)
+        self.has_blown_up = is_seen_by_watch or blowup.has_blown_up(size, self._sound)
         return self.has_blown_up
 
     def record(self, size: float) -> None:
@@ -167,6 +177,7 @@ class _Series:
         self._condemned: set[str] = set()
         """The paths at which this process has put a verdict against a checkpoint."""
         self._masks = 0
+        self._bad_state = ""
         self.saves: list[_Save] | None = None
         """The newest that have finite weights, newest first; None before this process's first."""
         self._holds: dict[_Trouble, list[_Save] | None] = {}
@@ -203,10 +214,10 @@ class _Series:
     def after_save(self, path: str) -> None:
         saves = [save for save in self.saves or () if save.path != path]
         if self._grade > _BAD_WEIGHTS:
-            saves.insert(0, _Save(path, self._grade, time.time()))
+            saves.insert(0, _Save(path, self._grade, time.time(), self._bad_state))
         self.saves = saves[:_HELD_FOR_A_TAG]
         if self._best or self._grade == _SOUND:
-            _newest[:] = [self._best if self._best and self._is_dying() else path]
+            _newest[:] = self._finite_best() if self._best and self._is_dying() else [path]
         if self._size is not None:
             if self._grade > _BAD_WEIGHTS:
                 self._growth.record(self._size)
@@ -225,7 +236,9 @@ class _Series:
         ):
             return
         self._named = best
-        if best.grade == _BLOWN_UP:
+        if best.bad_state:
+            which = f"the last checkpoint with finite weights, in which '{best.bad_state}' is not,"
+        elif best.grade == _BLOWN_UP:
             which = "the last finite checkpoint, whose weights have already blown up,"
         elif self._growth.has_blown_up:
             which = "the last checkpoint from before the blow-up"
@@ -238,6 +251,9 @@ class _Series:
         if grade in _VERDICTS or path in self._condemned:
             notes.put_verdict(path, _VERDICTS.get(grade, kept.SOUND))
             (self._condemned.add if grade in _VERDICTS else self._condemned.discard)(path)
+
+    def _finite_best(self) -> list[str]:
+        return [self._best] if self._best and not self._copies[self._best].bad_state else []
 
     def _is_dying(self) -> bool:
         return any(not t.tag or roles.of(t.tag) == roles.LOSS for t in self._holds)
@@ -257,7 +273,8 @@ class _Series:
         self._masks = len(found) - len(bad)
         if any(variable.trainable for variable in bad):
             return _BAD_WEIGHTS, "saving weights that are not finite"
-        if self._growth.judge(self._size):
+        self._bad_state = bad[0].name if bad else ""
+        if self._growth.judge(self._size, _blown_up_by_watch(saving)):
             return _BLOWN_UP, ""
         if bad:
             return _BAD_STATE, f"saving '{bad[0].name}', which is not finite"
@@ -266,7 +283,9 @@ class _Series:
     def _troubles(self, saving: Saving, culprit: str) -> dict[_Trouble, str]:
         """Each with its description."""
         troubles = {
-            _Trouble(run, tag, streak.began): f"'{tag}' is not finite{messages.place(streak.since)}"
+            _Trouble(run, tag, streak.began): (
+                f"'{tag}' is not finite{messages.place(tag, streak.since)}"
+            )
             for (run, tag), streak in ledger.streaks().items()
         }
         self._loss_began = None if math.isfinite(saving.loss) else self._loss_began or time.time()
@@ -349,10 +368,22 @@ class _Series:
             del self._copies[target]
         best_first = sorted(wanted, key=lambda target: wanted[target].grade == _BLOWN_UP)
         self._best = best_first[0]
-        _newest[:] = [self._best]
+        _newest[:] = self._finite_best()
         directory = os.path.dirname(self._best)
         files.list_in(directory, [os.path.basename(target) for target in best_first][::-1])
         notes.point_to(directory, {trouble.run for trouble, held in self._holds.items() if held})
+
+
+def _blown_up_by_watch(saving: Saving) -> bool | None:
+    """As for `_Growth.judge`."""
+    if not options.current().watch:
+        return None
+    from .._watch import watcher
+
+    ledger.collect()
+    blown_up = watcher.blown_up_weights()
+    keys = (key for held in saving.variables if blown_up for key in variables.identities(held))
+    return next((blown_up[key] for key in keys if key in blown_up), None)
 
 
 def _directory(path: str, saving: Saving) -> str:

@@ -10,6 +10,7 @@ import weakref
 from numbers import Real
 from typing import Callable, Iterator, Mapping
 
+from .._core import ledger, messages
 from .._core.guard import guard
 from .._tf import summaries, tf
 from .._tf.training import private_state
@@ -23,11 +24,25 @@ Method = Callable[..., object]
 def run(stock: Method, callback: Callback, *args: object, **kwargs: object) -> object:
     """Runs one of the callback's methods. They nest, so that a fault costs only the innermost."""
     mended = _MENDED.get(stock.__name__)
-    with _guard(stock):
+    with _guard(stock), _counting_epochs(stock):
         if mended and patch.accepts(mended, 1 + len(args), tuple(kwargs), True):
             return patch.call_wrapper(mended, stock, (callback, *args), kwargs)
         return stock(callback, *args, **kwargs)
     return None
+
+
+@contextlib.contextmanager
+def _counting_epochs(stock: Method) -> Iterator[None]:
+    """Lets a message about what is logged at the end of an epoch count as the progress bar does."""
+    if stock.__name__ != "on_epoch_end":
+        yield
+        return
+    ledger.collect()  # or the last records of the epoch's batches would be taken for its own
+    messages.keras_epochs.is_being_logged = True
+    try:
+        yield
+    finally:
+        messages.keras_epochs.is_being_logged = False
 
 
 def _guard(stock: Method) -> guard:

@@ -66,7 +66,10 @@ def _keras(
     """The routes of one Keras, given the modules that hold ModelCheckpoint and TensorBoard."""
     saves = "ModelCheckpoint._save_model", "_patches.savers:keras_save", "Keras checkpoints"
     logs = "TensorBoard", "_patches.keras_board:run", "Keras' TensorBoard callback"
+    utilities = f"{package}.src.utils" if checkpoint.startswith("src.") else f"{package}.utils"
+    prints = "print_msg", "_patches.progress_bar:print_msg", "Keras' progress bar"
     return [
+        Route(package, f"{utilities}.io_utils", *prints, exists, wraps=True),
         Route(package, f"{package}.{checkpoint}", *saves, exists, wraps=True),
         *(
             Route(package, f"{package}.{board}", *logs, exists, wraps=True, apply=_board_methods)

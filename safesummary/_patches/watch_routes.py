@@ -37,7 +37,7 @@ _TENSORFLOW_2 = [
       for name, to in _WRITES.items()),
     ("python.eager.function", "ConcreteFunction._call_flat", "writes:call_function"),
     ("python.distribute.distribute_lib", "StrategyExtendedV1.call_for_each_replica",
-     "writes:run_replicas"),
+     "replicas:run"),
     ("python.eager.backprop", "GradientTape.__enter__", "tapes:enter"),
     ("python.eager.backprop", "GradientTape.__exit__", "tapes:leave"),
     # This is called when a traced function's Python has run, and it can still gain inputs.
@@ -63,6 +63,14 @@ _CALLBACKS = [
     ("CallbackList.on_train_batch_end", "fit:end_batch"),
     ("CallbackList.on_epoch_end", "fit:end_epoch"),
     ("CallbackList.on_train_end", "fit:end"),
+    ("CallbackList.on_test_end", "inference:end"),
+    ("CallbackList.on_predict_end", "inference:end"),
+]
+_MODEL = [
+    ("Model.fit", "fit:fit"),
+    ("Model.train_on_batch", "fit:train_on_batch"),
+    *((f"Model.{name}", "inference:evaluate") for name in ("evaluate", "test_on_batch")),
+    *((f"Model.{name}", "inference:predict") for name in ("predict", "predict_on_batch")),
 ]
 _KERAS_3 = [
     ("optimizers.base_optimizer", "BaseOptimizer.apply", "optimizers:apply"),
@@ -71,8 +79,7 @@ _KERAS_3 = [
     ("layers.layer", "Layer.__call__", "layers:call"),
     ("trainers.data_adapters.data_adapter_utils", "unpack_x_y_sample_weight",
      "layers:unpack_batch"),
-    ("models.model", "Model.fit", "fit:fit"),
-    ("models.model", "Model.train_on_batch", "fit:train_on_batch"),
+    *(("models.model", *hook) for hook in _MODEL),
     *(("callbacks.callback_list", *hook) for hook in _CALLBACKS),
 ]
 _EARLY_KERAS_3 = [("metrics.metric", "Metric.add_variable", "writes:add_metric_variable")]
@@ -87,8 +94,7 @@ _KERAS_2 = [
         ("mixed_precision.loss_scale_optimizer", "LossScaleOptimizerV3")]),
     ("engine.base_layer", "Layer.__call__", "layers:call"),
     ("engine.data_adapter", "unpack_x_y_sample_weight", "layers:unpack_batch"),
-    ("engine.training", "Model.fit", "fit:fit"),
-    ("engine.training", "Model.train_on_batch", "fit:train_on_batch"),
+    *(("engine.training", *hook) for hook in _MODEL),
     *(("callbacks", *hook) for hook in _CALLBACKS),
 ]
 _BEFORE_2_12 = {

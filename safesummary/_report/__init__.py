@@ -85,6 +85,6 @@ def run(logdir: str, as_json: bool = False, everything: bool = False) -> int:
     found = report(logdir)
     shown = found.to_json() if as_json else found.to_text(everything)
     print(text.encodable(shown, sys.stdout.encoding or "ascii"))
-    if any(run.tags or run.finding for run in found.runs):
+    if any(run.tags or run.finding or run.ending for run in found.runs):
         return 1
     return 0 if found.clean else 2

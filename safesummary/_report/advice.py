@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
-from .._core import roles
-from . import growth, names
+from typing import NamedTuple
+
+from .._core import findings, roles
+from . import growth, names, watched
 from .results import Growth, Onset, RunReport, TagReport
+from .watched import Watched
 
 _RATE = "too high a learning rate"
 _BATCH = "a bad batch"
 _OP = "an op such as log(0) or 0/0"
 _BACKWARD_OP = "an op with no finite gradient, such as sqrt or norm at 0"
 _WATCH = "`safesummary run --watch` finds the cause."
+_OUTSIDE_TRAINING = "Start from the finding above, which is not about a training update."
+
+
+class Evidence(NamedTuple):
+    """What is known of the time just before the onset.
+
+    Attributes:
+        leap: that of the learning rate, if it made one.
+        blown_up: the checkpoint from then, if there is only an unsound one.
+    """
+
+    grown: list[Growth]
+    leap: Growth | None
+    blown_up: str | None
 
 
 def next_step(
     run: RunReport,
     onset: Onset,
     lead: TagReport,
-    grown: list[Growth],
-    blown_up: str | None,
+    evidence: Evidence,
+    watch: Watched,
     training: RunReport | None,
 ) -> str:
-    """`blown_up` is the checkpoint from before the onset, if there is only an unsound one."""
+    """For a run with non-finite values. If it is an evaluation, `training` is what it evaluates."""
     if lead.course == "abandoned":
         return "The run was restarted from before these values, and has been finite since."
     if lead.course == "passing":
@@ -34,23 +51,53 @@ def next_step(
             f"The loss stayed finite, so look at how {lead.tag} is computed. A ratio is 0/0 where "
             "there is nothing to count, and a mask may hold -Inf by design."
         )
-    watched = next(
-        (candidate for candidate in (run, training) if candidate and candidate.watched), None
+    if watch.finding and not watch.is_about_training:
+        return _OUTSIDE_TRAINING
+    watcher = next((each for each in (run, training) if each and each.watched), None)
+    leap = _leap(evidence.leap) if evidence.leap else ""
+    if watcher:
+        causes = [_watched_cause(run, watcher, lead), leap]
+    else:
+        causes = [leap or _cause(run, onset, evidence.grown)]
+    resume = _resume(run, evidence.blown_up) or _none_found(onset)
+    return " ".join(filter(None, [*causes, resume, "" if watcher else _WATCH]))
+
+
+def after_finding(run: RunReport, watch: Watched, blown_up: str | None) -> str:
+    """For a run of which only a finding or a stop tells that it went wrong."""
+    if run.ending == watched.RESTARTED:
+        return "The run went on after that stop. Unless you have mended its cause, it can recur."
+    if not (watch.is_about_training or watch.has_ended_badly):
+        return _OUTSIDE_TRAINING
+    cause = f"Start from the {_findings(run)} above." if run.finding else _WATCH
+    if run.ending == watched.BY_STOP_AFTER and run.tags:
+        cause += f" It was {run.tags[0].tag} that stayed non-finite."
+    return f"{cause} {_resume(run, blown_up) or 'Found no sound checkpoint near the logs.'}"
+
+
+def after_skips(run: RunReport) -> str:
+    own = " What the program itself logged of those batches is not finite." if run.tags else ""
+    return f"To lose no more updates, start from the {_findings(run)} above.{own}"
+
+
+def _findings(run: RunReport) -> str:
+    causes = (run.finding or "").split(f"\n\n{findings.STOPPING}")[0]
+    return "findings" if "\n\n" in causes else "finding"
+
+
+def _leap(leap: Growth) -> str:
+    before, after = leap.magnitudes
+    when = names.moment(leap.steps[-1], leap.clock)
+    return (
+        f"The learning rate leapt from {before:.3g} to {after:.3g} at {when}, just before that: "
+        "look at its schedule."
     )
-    cause = _cause(run, onset, grown) if watched is None else _watched_cause(run, watched, lead)
-    watch = _WATCH if watched is None else ""
-    return " ".join(filter(None, [cause, _resume(run, onset, blown_up), watch]))
 
 
-def after_skips(run: RunReport, updates: int) -> str:
-    metrics = " The program's own metrics still include the skipped batches." if run.tags else ""
-    lost = f"It lost {run.skipped_updates} of {updates} updates"
-    return f"{lost}, and the finding explains the first.{metrics}"
-
-
-def _watched_cause(run: RunReport, watched: RunReport, lead: TagReport) -> str:
-    if watched.finding:
-        return "Start from the finding " + ("above." if watched is run else f"in {watched.name}.")
+def _watched_cause(run: RunReport, watcher: RunReport, lead: TagReport) -> str:
+    if watcher.finding:
+        where = "above" if watcher is run else f"in {watcher.name}"
+        return f"Start from the {_findings(watcher)} {where}."
     return (
         f"Every update that --watch checked was finite, so look at how {lead.tag} is computed, "
         "and at its data."
@@ -89,12 +136,16 @@ def _cause(run: RunReport, onset: Onset, grown: list[Growth]) -> str:
     return f"{evidence} Likely causes, in order: {'; '.join(causes)}."
 
 
-def _resume(run: RunReport, onset: Onset, blown_up: str | None) -> str:
+def _resume(run: RunReport, blown_up: str | None) -> str:
     if run.checkpoint:
         return f"Resume from {run.checkpoint}."
     if blown_up:
         return f"The checkpoint from before that, {blown_up}, holds weights that have blown up."
+    return ""
+
+
+def _none_found(onset: Onset) -> str:
     if onset.last_clean_step is None:
         return ""
     clean = names.moment(onset.last_clean_step, names.unit(onset))
-    return f"Found no checkpoint near the logs that dates from {clean} or before."
+    return f"Found no sound checkpoint near the logs that dates from {clean} or before."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from .._core import kept, roles
 from .._core import tags as tag_names
@@ -43,13 +43,12 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
     watch = watched.read(log)
     # A running mean of the loss stays NaN after a skipped batch, so only the weights' tags count.
     survived = watch.carried_on and not any(map(_shows_a_dead_model, tags))
-    otherwise = "flagged" if watch.finding else "incomplete" if hidden else "clean"
     ends = [(clock(track.tag), track.steps[-1]) for track in log.tracks]
     final = (growth.before(t, len(t.steps), clock(t.tag)) for t in log.tracks)
     is_open = not survived and any(tag.course in _OPEN and not tag.isolated for tag in tags)
     report = RunReport(
         name=run.name,
-        verdict="survived" if survived else tags[0].course if tags else otherwise,
+        verdict="survived" if survived else _verdict(tags, watch, hidden),
         events=log.events,
         last_step=max((step for _, step in ends), default=None),
         restarted=any(track.restarted for track in log.tracks),
@@ -66,6 +65,8 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         finding=watch.finding,
         watched=watch.is_on,
         skipped_updates=watch.skipped_updates,
+        updates=watch.updates,
+        ending=watch.ending,
         checkpoint=None,
         last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),
         guarded=log.guarded,
@@ -74,9 +75,10 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         else growth.fastest([found for found in final if found and growth.is_explosive(found)]),
     )
     if survived:
-        return dataclasses.replace(report, advice=advice.after_skips(report, watch.updates))
+        return dataclasses.replace(report, advice=advice.after_skips(report))
+    limit = checkpoints.Limit(sound_until=watch.sound_until)
     if not cases:
-        return report
+        return _with_watchs_advice(report, watch, lambda: _Found.before(limit, run, log))
 
     def lead_up(case: _Case) -> LeadUp:
         until = case.tally.abandoned_at
@@ -98,12 +100,11 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         *before.finite_beside(),
         lead.tally.attempts,
     )
-    checkpoint = None
-    blown_up = None
+    found = _Found()
     if is_open and clean:
-        search = run.directory, log, onset, clean[1], lead.onset.time
-        checkpoint = checkpoints.find(*search)
-        blown_up = None if checkpoint else checkpoints.find(*search, variables=kept.BLOWN_UP)
+        number = names.number(clean[0], onset.clock)
+        limit = checkpoints.Limit(number, clean[1], lead.onset.time, watch.sound_until)
+        found = _Found.before(limit, run, log)
     report = dataclasses.replace(
         report,
         first_nonfinite_step=min(t.first_step for t in tags if t.clock == first.report.clock),
@@ -112,10 +113,49 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         first_tags=[tag.tag for tag in tags if _start(tag) == _start(first.report)],
         growth=growth.fastest(histograms or scalars),
         onset=onset,
-        checkpoint=checkpoint,
+        checkpoint=found.sound,
     )
-    text = advice.next_step(report, onset, lead.report, histograms + scalars, blown_up, training)
+    if watch.has_ended_badly and not (is_open and clean):
+        return _with_watchs_advice(report, watch, lambda: _Found.before(limit, run, log))
+    evidence = advice.Evidence(histograms + scalars, before.leap_of_the_rate(), found.blown_up)
+    text = advice.next_step(report, onset, lead.report, evidence, watch, training)
     return dataclasses.replace(report, advice=text)
+
+
+class _Found(NamedTuple):
+    """The checkpoint to resume from, or else one that would be but for its weights."""
+
+    sound: str | None = None
+    blown_up: str | None = None
+
+    @staticmethod
+    def before(limit: checkpoints.Limit, run: Run, log: Log) -> _Found:
+        sound = checkpoints.find(run.directory, log, limit)
+        if sound:
+            return _Found(sound)
+        return _Found(None, checkpoints.find(run.directory, log, limit, kept.BLOWN_UP))
+
+
+def _verdict(tags: list[TagReport], watch: watched.Watched, has_hidden_records: bool) -> str:
+    if tags and (tags[0].course in _OPEN or not watch.has_ended_badly):
+        return tags[0].course
+    if watch.ending == watched.RESTARTED:
+        return "abandoned"
+    if watch.finding or watch.ending:
+        return "flagged"
+    return "incomplete" if has_hidden_records else "clean"
+
+
+def _with_watchs_advice(
+    report: RunReport, watch: watched.Watched, search: Callable[[], _Found]
+) -> RunReport:
+    """For a run whose tags do not date its trouble."""
+    if not (watch.finding or watch.ending):
+        return report
+    needs_checkpoint = watch.is_about_training or watch.has_ended_badly
+    found = search() if needs_checkpoint else _Found()
+    report = dataclasses.replace(report, checkpoint=found.sound)
+    return dataclasses.replace(report, advice=advice.after_finding(report, watch, found.blown_up))
 
 
 def _shows_a_dead_model(tag: TagReport) -> bool:

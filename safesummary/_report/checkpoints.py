@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import re
 from typing import Iterator, NamedTuple
 
 from .._core import kept, paths
-from . import disk, names
+from . import disk
 from .reading import Log
-from .results import Onset
 
 _KERAS_FILES = (".keras", ".h5", ".hdf5")
 _MOST_DIRECTORIES = 100
@@ -31,21 +31,27 @@ class _Checkpoint(NamedTuple):
         return kept.is_kept(self.path)
 
 
-def find(
-    directory: str,
-    log: Log,
-    onset: Onset,
-    clean_time: float,
-    bad_time: float,
-    variables: str = kept.SOUND,
-) -> str | None:
+class Limit(NamedTuple):
+    """How early a checkpoint must be.
+
+    Attributes:
+        number: the highest that its name may have.
+        clean_time, bad_time: those of the last good record and of the first bad one.
+        sound_until: the time after which watch has seen that the variables were not sound.
+    """
+
+    number: float = math.inf
+    clean_time: float = math.inf
+    bad_time: float = math.inf
+    sound_until: float = math.inf
+
+
+def find(directory: str, log: Log, limit: Limit, variables: str = kept.SOUND) -> str | None:
     """The newest early one in the nearest place that has any, or else the oldest undated one.
 
     It must have this verdict on its `variables`. One that the keeper has not judged is sound.
     """
-    assert onset.last_clean_step is not None
-    last = names.number(onset.last_clean_step, onset.clock)
-
+    last, clean_time, bad_time, sound_until = limit
     read_verdicts = functools.lru_cache(maxsize=None)(_verdicts)
 
     def verdict_on(found: _Checkpoint) -> str:
@@ -58,6 +64,8 @@ def find(
     def is_possible(found: _Checkpoint) -> bool:
         # An earlier time is another run's. A file system may round times down to 2 seconds.
         is_this_runs = found.time >= log.began - 2
+        if variables == kept.SOUND and found.time > sound_until and not is_undated(found):
+            return False
         return is_this_runs and (found.number or 0) <= last and verdict_on(found) == variables
 
     def is_early(found: _Checkpoint) -> bool:

@@ -73,6 +73,15 @@ class LeadUp:
                 (histograms if track.is_histogram else scalars).append(found)
         return histograms, scalars
 
+    def leap_of_the_rate(self) -> Growth | None:
+        """The rate that is logged beside the bad record may be the one that caused it."""
+        for track in self._tracks:
+            end = self._end(track) + (self._own[track.tag] and self._onset.step in track.steps)
+            leap = growth.leap_of_the_rate(track, end, self._clock(track.tag))
+            if leap:
+                return leap
+        return None
+
     def _counter(self, tag: str) -> tuple[str, bool]:
         """`watch` counts updates from 1, whatever the program's own steps count."""
         return self._clock(tag), tag.startswith(names.WATCH)

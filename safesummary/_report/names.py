@@ -13,6 +13,8 @@ ROLL_UP = "!nonfinite/"
 HPARAMS = "_hparams_/"
 WATCH = "watch/"
 FINDING = WATCH + "finding"
+SKIPS = "/skipped_updates"
+WEIGHT_NORM = "/weight_norm"
 
 STEP = "step"
 EPOCH = "epoch"
@@ -36,6 +38,10 @@ def clock_for(directory: str, logged: Collection[str]) -> Clock:
 
 def _keras_clock(tag: str) -> str:
     return ITERATION if tag.endswith("_vs_iterations") else EPOCH if _BY_EPOCH.search(tag) else STEP
+
+
+def is_gauge(tag: str) -> bool:
+    return tag.startswith(WATCH) and tag.endswith((SKIPS, WEIGHT_NORM))
 
 
 def is_evaluation(directory: str) -> bool:

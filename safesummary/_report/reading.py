@@ -32,6 +32,8 @@ class LoggedFinding(NamedTuple):
     update: int
     time: float
     text: str
+    source: int
+    """As in a `Track`."""
 
 
 class Log:
@@ -45,6 +47,8 @@ class Log:
         self.guarded = False
         self.has_hparams = False
         self.findings: list[LoggedFinding] = []
+        self.stop: LoggedFinding | None = None
+        """The latest note that `stop_after` has ended the run."""
         self.checkpoints: set[str] = set()
         """Where an Estimator noted that it saves, without the step that it appends."""
         self._wanted = wanted
@@ -84,7 +88,7 @@ class Log:
                 name = value.tag
                 tag, leaf = meanings.get(name) or self._interpret(name, value)
                 if not tag:
-                    self._read_aside(name, value, event)
+                    self._read_aside(name, value, event, source)
                     continue
                 if wanted and not wanted(tag, step, event.wall_time):
                     continue
@@ -107,6 +111,8 @@ class Log:
                 elif leaf is None:
                     track.is_histogram = is_histogram
                     track.magnitudes[track.index] = max(abs(low), abs(high))
+                    if track.gauge:
+                        track.gauge.add(low, event.wall_time)
                 elif low and leaf == tags.FRACTION:
                     record = self._spoil(track, event, source, False)
                     record.fraction = max(record.fraction or 0, low)
@@ -127,13 +133,15 @@ class Log:
         self._meanings[name] = "" if aside else tag, leaf
         return self._meanings[name]
 
-    def _read_aside(self, name: str, value: v1.Summary.Value, event: v1.Event) -> None:
+    def _read_aside(self, name: str, value: v1.Summary.Value, event: v1.Event, source: int) -> None:
         self.has_hparams |= name.startswith(names.HPARAMS)
+        if name == tags.STOPPED:
+            self.stop = LoggedFinding(event.step, event.wall_time, "", source)
         if name == names.FINDING:
             text = b"\n".join(value.tensor.string_val).decode("utf-8", "replace")
             text = textwrap.dedent(text).strip()
             if text:
-                self.findings.append(LoggedFinding(event.step, event.wall_time, text))
+                self.findings.append(LoggedFinding(event.step, event.wall_time, text, source))
             del self.findings[:-_MOST_FINDINGS]
 
     def _track_for(self, tag: str, step: int, time: float) -> Track:

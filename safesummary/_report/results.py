@@ -110,3 +110,7 @@ class RunReport:
     """Whether the log shows that `--watch` was on."""
     skipped_updates: int = 0
     """How many updates were not applied, whether by `--bad-update` or by loss scaling."""
+    updates: int = 0
+    """Out of how many."""
+    ending: str | None = None
+    """What the log shows of a stop, or of a bad end under `--watch`."""

@@ -8,8 +8,8 @@ import os
 import textwrap
 from typing import Iterator, Sequence
 
-from .._core import findings, roles, tags
-from . import names
+from .._core import roles, tags
+from . import names, watched
 from .results import Growth, Onset, RunReport, TagReport
 
 TAG_COLUMNS = ("first", "tag", "kind", "worst", "records", "course")
@@ -29,6 +29,14 @@ _STATES = (
     *("diverged", "undecided", "flagged", "survived", "incomplete"),
     *("isolated", "passing", "abandoned", "clean"),
 )
+_ENDINGS = {
+    watched.BY_BAD_UPDATE: watched.BY_BAD_UPDATE,
+    watched.BY_STOP_AFTER: watched.BY_STOP_AFTER,
+    watched.BLOWN_UP: "blown up: the weights had blown up by its end",
+    watched.SKIPPING: "flagged by --watch: it was still skipping at its end",
+    watched.SPOILED: "flagged by --watch: a variable still held NaN or Inf after a skip",
+    watched.RESTARTED: "restarted after a stop, and went on",
+}
 _STOCK = (
     "Note: nothing shows that safesummary wrote {}. Stock TensorFlow can crash on NaN before it "
     "writes the fatal record, so a log that just ends proves nothing."
@@ -86,11 +94,18 @@ def stock_note(runs: Sequence[RunReport]) -> str | None:
 
 def headline(run: RunReport) -> str:
     state = _state(run)
-    onset = run.onset
     if state == "survived":
         return f"survived: {_count(run.skipped_updates, 'update')} skipped, and training went on"
-    if any(line.startswith(findings.STOPPING) for line in (run.finding or "").splitlines()):
-        return "stopped by --bad-update"
+    if run.ending == watched.BY_STOP_AFTER and run.onset:
+        when = names.moment(run.onset.step, names.unit(run.onset))
+        return f"{run.ending}: {run.onset.tag} was not finite from {when}"
+    if run.ending in _ENDINGS and (run.ending == watched.BY_BAD_UPDATE or not run.diverged):
+        return _ENDINGS[run.ending]
+    return _course(run, state)
+
+
+def _course(run: RunReport, state: str) -> str:
+    onset = run.onset
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":
@@ -139,6 +154,9 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 
 
 def before_table(run: RunReport) -> Iterator[str]:
+    if run.skipped_updates:
+        out_of = f" of {run.updates}" if run.skipped_updates <= run.updates else ""
+        yield f"  Skipped updates: {run.skipped_updates}{out_of}"
     if run.finding:
         yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
         if run.onset:
@@ -167,11 +185,13 @@ def after_table(run: RunReport, everything: bool) -> Iterator[str]:
 
 def _state(run: RunReport) -> str:
     """The gravest thing that is true of a run."""
-    if run.verdict == "survived":
-        return "survived"
+    if run.verdict == "survived" or (run.verdict == "abandoned" and not run.tags):
+        return run.verdict
     states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
     states |= {"diverged"} if run.diverged else {"clean"}
-    states |= {"flagged"} if run.finding else set()
+    states |= (
+        {"flagged"} if (run.finding or run.ending) and run.ending != watched.RESTARTED else set()
+    )
     states |= {"incomplete" for problem in run.problems if problem.hides_records}
     return next(state for state in _STATES if state in states)
 

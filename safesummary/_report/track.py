@@ -6,6 +6,9 @@ import bisect
 from array import array
 from dataclasses import dataclass, field
 
+from .._core import blowup
+from . import names
+
 LASTING_RECORDS = 3
 """A tag is lasting if at least this many records at the end of its log are not finite."""
 
@@ -81,6 +84,31 @@ class BadRecords:
         return "lasting" if self.streak >= LASTING_RECORDS else "undecided"
 
 
+class Gauge:
+    """Follows one of watch's own tags over the whole log, in the order in which it was written.
+
+    Attributes:
+        total: for a count, its sum over the attempts, each of which starts from 0.
+        first, last: for a size, the first and the last that were finite.
+        blown_up_at: the time since which that size has been blown up, if it is.
+    """
+
+    def __init__(self) -> None:
+        self.total = 0.0
+        self.first: float | None = None
+        self.last = 0.0
+        self.blown_up_at: float | None = None
+
+    def add(self, value: float, time: float) -> None:
+        self.total += value - self.last if value >= self.last else value
+        if not blowup.has_blown_up(value, [] if self.first is None else [self.first]):
+            self.blown_up_at = None
+        elif self.blown_up_at is None:
+            self.blown_up_at = time
+        self.first = value if self.first is None else self.first
+        self.last = value
+
+
 class Track:
     """The records of a tag from one writer and its successors. A record is all of one step.
 
@@ -93,6 +121,9 @@ class Track:
         self.times = array("d")
         self.magnitudes = array("d")
         """Each of the newest records' largest absolute value, or 0 if that is not known."""
+        self.forgotten_peak = 0.0
+        """The largest of those that have been trimmed away."""
+        self.gauge = Gauge() if names.is_gauge(tag) else None
         self.bad: dict[int, BadRecord] = {}
         self.tally: BadRecords | None = None
         self.records = 0
@@ -174,6 +205,7 @@ class Track:
         old = bisect.bisect_left(self.times, now - LATENESS)
         count = len(self.steps) - min(max(len(self.steps) - old, _FEWEST_KEPT), _MOST_KEPT)
         self.settle(count)
+        self.forgotten_peak = max([self.forgotten_peak, *self.magnitudes[:count]])
         self._drop(slice(count))
         self._tallied -= count
         self._room = len(self.steps) + _FEWEST_KEPT

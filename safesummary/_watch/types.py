@@ -32,6 +32,7 @@ class Position(NamedTuple):
 
     epoch: int
     batch: int
+    has_class_weight: bool = False
 
 
 # The stages of a step that have a check.
@@ -277,6 +278,27 @@ class Place(NamedTuple):
     is_gradient_of: bool = False
 
 
+# The kinds of `Hint`.
+LEAP = "leap"
+LOST_EPSILON = "lost epsilon"
+EMPTY_MASK = "empty mask"
+OWN_SUM = "own sum"
+DETERMINANT = "determinant"
+TIMES_ZERO = "times zero"
+
+
+class Hint(NamedTuple):
+    """Another op than the one that made the bad value, which helps to explain that.
+
+    Attributes:
+        figures: for a `LEAP`, the size of the op's inputs and that of its result.
+    """
+
+    kind: str
+    place: Place
+    figures: Sequence[float] = ()
+
+
 class Cause(NamedTuple):
     """The first value of a step that was not finite, and what became of it.
 
@@ -285,6 +307,7 @@ class Cause(NamedTuple):
             or "opaque" for an op that could not be run again.
         facts: those of the bad value.
         place: the op that made it, or else the first that used it.
+        hints: what other ops show about it.
 
     Attributes of a source:
         name: what the user calls it.
@@ -312,6 +335,7 @@ class Cause(NamedTuple):
     kind: str
     facts: Facts
     place: Place | None = None
+    hints: Sequence[Hint] = ()
     name: str = ""
     value: np.ndarray | None = None
     used_at: Place | None = None
@@ -352,6 +376,7 @@ RATE = "rate"
 LOSS = "loss"
 STATE = "state"
 GRADIENT = "gradient"
+PREDICTION = "prediction"
 
 
 class Diagnosis(NamedTuple):
@@ -359,7 +384,7 @@ class Diagnosis(NamedTuple):
 
     Attributes:
         cause: None if it has shown none. Then `obstacle` may be a sentence that says why.
-        suspect: which of `RATE`, `LOSS`, `STATE` and `GRADIENT` the cause has spoiled.
+        suspect: which of the kinds above the cause has spoiled.
         is_from_elsewhere: whether the gradients were already bad when the step got them.
         redrawn: an op that drew other random numbers in the replay than in the step.
         is_only_under_xla: whether TensorFlow's own kernels gave a finite result.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from typing import Callable, Sequence
+from typing import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -126,7 +126,7 @@ class Watcher:
             error = ledger.run_named(error.run).verdict or error
         if error is not None:
             error.finding = self._finding
-            flushing.stop(error)
+            flushing.stop(error, is_logged=bool(reason))
         for run in filter(None, list(self._log.runs)):
             flushing.stop_if_diverged(run)
 
@@ -137,6 +137,10 @@ class Watcher:
     def spoiled_weights(self) -> dict[int, int]:
         with self._lock:
             return dict(self._monitor.spoiled)
+
+    def blown_up_weights(self) -> dict[int, bool]:
+        with self._lock:
+            return self._monitor.blown_up()
 
     def _rearm_if_wanted(self) -> str:
         """Gives the reason for which `bad_update` stops the run, if there is one."""
@@ -162,7 +166,6 @@ class Watcher:
         diagnosis = run_replay(diagnose) if diagnose else Diagnosis()
         case = case._replace(
             spoiled_by_others=spoiled_weights(others),
-            is_logged=sink is not None,
             is_one_of_several=bool(others),
             aftermath=_inspect(look),
         )
@@ -172,7 +175,8 @@ class Watcher:
             is_new = self._monitor.causes.is_new(cause, time.monotonic() - start)
         if is_new or case.description.options.bad_update != "skip":
             self._named.update(case.aftermath.spoiled)
-            self._finding = logs.announce(sink, self._finding, case.description, diagnosis.sources)
+            settings = case.description.options
+            self._finding = logs.announce(sink, self._finding, settings, diagnosis.sources)
         self._name_leftovers(sink, case.aftermath)
 
     def _name_leftovers(self, sink: Sink | None, aftermath: Aftermath) -> None:
@@ -183,9 +187,9 @@ class Watcher:
 
     def _tell(self, sink: Sink | None, text: str) -> None:
         logs.say(text)
-        logs.write_finding(sink, text, self._latest_number())
+        logs.write_finding(sink, text, self.latest_number())
 
-    def _latest_number(self) -> int:
+    def latest_number(self) -> int:
         return self._monitor.previous.number if self._monitor.previous else 0
 
     def _count_unlogged(self, sink: Sink | None, decision: Decision, step: int) -> None:
@@ -205,7 +209,7 @@ class Watcher:
         """Logs that `bad_update` stops the run, and gives the error that does it."""
         text = STOPPING + reason
         sink = self._log.latest_sink()
-        step = self._latest_number()
+        step = self.latest_number()
         with warn_on_error("left that out of the log"):
             logs.write_finding(None if sink is None or sink.closed else sink, text, step)
         explanation = f"\n{self._finding.text}".replace(GOES_ON, ".") if self._finding else ""
@@ -240,6 +244,17 @@ def spoiled_weights(watchers: Sequence[Watcher] | None = None) -> dict[int, int]
     for watcher in _in_use() if watchers is None else watchers:
         spoiled.update(watcher.spoiled_weights())
     return spoiled
+
+
+def blown_up_weights() -> dict[int, bool]:
+    """By identity, the weights that have blown up, and whether that has led to a finding."""
+    return {key: told for each in _in_use() for key, told in each.blown_up_weights().items()}
+
+
+def updates_by(optimizers: Iterable[object]) -> int:
+    """The number of the latest update by any of these. Other things among them are passed over."""
+    found = (_by_optimizer.get(id(optimizer)) for optimizer in optimizers)
+    return max((each.latest_number() for each in found if each), default=0)
 
 
 def run_replay(diagnose: Diagnose) -> Diagnosis:

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from ..._core import tags
-from ..._core.findings import GOES_ON, STILL_HOLDS, STOPPED, Finding
-from ..types import GRADIENTS, LATE_STATE, Aftermath, Description, Diagnosis, Position, Reading
+from ..._core.findings import GOES_ON, STILL_HOLDS, STOPS, Finding
+from ..types import (
+    GRADIENTS,
+    LATE_STATE,
+    LEAP,
+    Aftermath,
+    Description,
+    Diagnosis,
+    Position,
+    Reading,
+)
 from . import wording
 from .history import History
 from .phrases import quoted
@@ -26,7 +36,6 @@ class Case(NamedTuple):
         top_scale: the highest loss scale so far.
         spoiled_by_others: by identity, the weights that another optimizer has left not finite,
             each with the number of that update.
-        is_logged: whether the finding goes to a log.
         is_one_of_several: whether the program has other optimizers.
         aftermath: how things stand now, if it was skipped.
     """
@@ -40,13 +49,13 @@ class Case(NamedTuple):
     skipped: int = 0
     top_scale: float = 0.0
     spoiled_by_others: Mapping[int, int] = {}
-    is_logged: bool = False
     is_one_of_several: bool = False
     aftermath: Aftermath = Aftermath()
 
 
 def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
     """The finding for an update whose loss, gradients, state or learning rate were not finite."""
+    diagnosis = _with_class_weight(diagnosis, case.position)
     culprit = wording.culprit(diagnosis)
     lines = list(wording.explain(diagnosis, case.description, case.reading))
     cause = diagnosis.cause
@@ -111,7 +120,7 @@ def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> Iterator[str
         yield "The update itself was finite, and has been applied."
         done = "What else the step wrote was put back"
     if description.options.bad_update == "stop":
-        yield STOPPED if done == "The update was skipped" else f"{done}, and training stops."
+        yield done.replace("skipped", "not applied") + STOPS
         return
     spoiled = list(case.aftermath.spoiled)
     is_held = diagnosis.cause is not None and diagnosis.cause.kind == "variable"
@@ -125,12 +134,28 @@ def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> Iterator[str
         yield done + (GOES_ON if case.aftermath.is_known else ".")
 
 
+def _with_class_weight(diagnosis: Diagnosis, position: Position | None) -> Diagnosis:
+    """Keras hands the step a `class_weight` as its `sample_weight`."""
+    cause = diagnosis.cause
+    if position and position.has_class_weight and cause and cause.name == "sample_weight":
+        return diagnosis._replace(cause=cause._replace(name="class_weight"))
+    return diagnosis
+
+
 def _lead_up(case: Case, diagnosis: Diagnosis) -> Iterator[str]:
+    cause = diagnosis.cause
     has_grown = case.history.has_grown()
-    if has_grown or (diagnosis.cause and diagnosis.cause.is_overflow):
-        yield from list(wording.large_inputs(diagnosis.sources))[:3]
+    large = []
+    if has_grown or (cause and cause.is_overflow):
+        large = list(wording.large_inputs(diagnosis.sources))[:3]
+    if case.position and case.position.has_class_weight:
+        large = [re.sub("^sample_weight", "class_weight", line) for line in large]
+    yield from large
+    has_leapt = cause is not None and any(hint.kind == LEAP for hint in cause.hints)
     now = (case.reading.number, case.reading.rate) if case.description.has_rate else None
-    yield from case.history.sentences(now)
+    # A slow and healthy growth has nothing to do with a log(0).
+    if cause is None or cause.is_overflow or case.history.has_blown_up():
+        yield from case.history.sentences(now, has_other_cause=bool(large) or has_leapt)
     if has_grown:
         yield from wording.float16_epsilon(case.description)
 
@@ -159,10 +184,7 @@ def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
 
 def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosis) -> Finding:
     number = case.reading.number
-    epoch, batch = case.position or (None, None)
-    if case.is_logged:
-        epochs = f", and its epoch is step {epoch - 1}" if epoch else ""
-        lines.append(f"In a log that counts from 0, this update is step {number - 1}{epochs}.")
+    epoch, batch = case.position[:2] if case.position else (None, None)
     if case.reading.skipped:
         lines += _outcome(case, culprit, diagnosis)
     text = "\n  ".join(map(tags.printable, [_headline(case), *lines]))

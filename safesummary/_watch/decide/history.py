@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from ..._core import blowup
+from ..._core.findings import BLOWN_UP
 
 _MOST_POINTS = 120
 _UNTHINNED = 20
 """So many of the latest points are kept when the others are thinned out."""
 _NOTABLE = 2
 """Weights that are this many times their earlier size are said to have grown."""
+_LEAP = 5
+"""A learning rate has leapt if it is this many times the highest before it."""
 
 
 class Point(NamedTuple):
@@ -21,6 +24,7 @@ class Point(NamedTuple):
     weights: float
     """Their norm after the update."""
     rate: float | None
+    loss: float | None = None
 
 
 class History:
@@ -31,8 +35,16 @@ class History:
         """The norm of the weights before the first update."""
         self.points: list[Point] = []
         """Oldest first. The older they are, the fewer are kept."""
+        self._highest_rate = 0.0
+        self._leap: tuple[float, Point] | None = None
+        """The latest leap of the learning rate: from where, and at which update."""
 
     def add(self, point: Point) -> None:
+        rate = point.rate or 0.0
+        # A warm-up starts near 0, and so its first steps are no leaps.
+        if len(self.points) > 2 and rate >= _LEAP * self._highest_rate > 0:
+            self._leap = self._highest_rate, point
+        self._highest_rate = max(self._highest_rate, rate)
         self.points.append(point)
         if len(self.points) > _MOST_POINTS:
             self.points[1:-_UNTHINNED] = self.points[1:-_UNTHINNED:2]
@@ -56,9 +68,17 @@ class History:
         # A slow blow-up becomes the usual size, so the first size is compared with as well.
         return blowup.has_blown_up(size, earlier) or blowup.has_blown_up(size, earlier[:1])
 
-    def sentences(self, now: tuple[int, float] | None = None) -> Iterator[str]:
-        """Whole sentences about the updates so far. `now` is the next one's number and rate."""
-        if not self.points:
+    def sentences(
+        self, now: tuple[int, float] | None = None, has_other_cause: bool = False
+    ) -> Iterator[str]:
+        """Whole sentences about the updates so far, if the weights or the gradients have grown.
+
+        `now` is the next update's number and rate. The rate is not blamed if something else that
+        was seen can explain a blow-up, as a huge input can.
+        """
+        norms = [point.gradients for point in self.points]
+        is_steep = bool(norms) and blowup.has_blown_up(max(norms[-blowup.SUSTAINED :]), norms[:1])
+        if not self.points or not (is_steep or self.has_grown() or self.has_blown_up()):
             return
         rates = [(point.number, point.rate) for point in self.points if point.rate is not None]
         rates += [now] if now else []
@@ -66,52 +86,68 @@ class History:
         is_steady = len(set(shown)) == 1
         rate = f", at a learning rate of {shown[0]}" if is_steady and float(shown[0]) else ""
         last = self.points[-1]
-        sizes = self._weights()
         if self.has_blown_up():
-            yield from self._blow_up(rate)
-        elif len(sizes) > 1 and last.weights:
-            start = min(sizes) if self.has_grown() else sizes[0]
-            course = "had grown" if self.has_grown() else "had not blown up"
+            yield from self._blow_up(rate, has_other_cause)
+        elif self.has_grown():
             yield (
-                f"The weights {course}: their norm went from {start:.3g} to {last.weights:.3g} "
-                f"by update {last.number}{rate}."
+                f"The weights had grown: their norm went from {min(self._weights()):.3g} to "
+                f"{last.weights:.3g} by update {last.number}{rate}."
             )
         if shown and not is_steady:
             yield _course_of_the_rate(rates)
-        norms = [point.gradients for point in self.points]
-        if len(norms) > 1:
+        if is_steep and len(norms) > 1:
             peak = max(self.points, key=lambda point: point.gradients)
             is_spike = peak.gradients > _NOTABLE * max(norms[0], norms[-1])
             spike = f", with a peak of {peak.gradients:.3g} at update {peak.number}"
             spike = spike if is_spike else ""
-            rate = "" if last.weights else rate
+            rate = "" if self.has_grown() or self.has_blown_up() else rate
             yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
 
-    def _blow_up(self, rate: str) -> Iterator[str]:
+    def _blow_up(self, rate: str, has_other_cause: bool) -> Iterator[str]:
         sizes = self._weights()
         last = self.points[-1]
         if len(sizes) == 1:
-            yield f"The weights had blown up to a norm of {last.weights:.3g}{rate}."
+            yield f"{BLOWN_UP} to a norm of {last.weights:.3g}{rate}."
             return
         usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
         calm = max(n for n, size in enumerate(sizes[:-1]) if size <= _NOTABLE * usual or not n)
         onset = calm + 1 - (len(sizes) - len(self.points))
         first = self.points[onset]
-        before = self.points[:onset]
         span = f"updates {first.number} to" if first is not last else "update"
         yield (
-            f"The weights had blown up: their norm went from {sizes[calm]:.3g} to "
+            f"{BLOWN_UP}: their norm went from {sizes[calm]:.3g} to "
             f"{last.weights:.3g} in {span} {last.number}{rate}."
         )
+        yield from self._reason(onset, has_other_cause)
+
+    def _reason(self, onset: int, has_other_cause: bool) -> Iterator[str]:
+        """Why the weights blew up from the point at `onset` on, as far as the evidence goes."""
+        first = self.points[onset]
+        before = self.points[:onset]
+        loss = self.points[-1].loss
         most = max((point.gradients for point in before), default=0.0)
         is_jump = len(before) > 2 and blowup.has_blown_up(first.gradients, [most])
-        if is_jump and before[-1].weights <= _NOTABLE * before[-2].weights:
+        if loss is not None and -loss >= blowup.FACTOR:
+            yield f"The loss had fallen to {loss:.3g}, so it seems to have no lower bound."
+            yield "Look at its sign, and at its targets: a cross-entropy needs them from 0 to 1."
+        elif self._leap and abs(first.number - self._leap[1].number) <= 2 * blowup.SUSTAINED:
+            earlier, leapt = self._leap
+            yield (
+                f"The learning rate is too high: it leapt from {earlier:.3g} to {leapt.rate:.3g} "
+                f"at update {leapt.number}."
+            )
+        elif is_jump and before[-1].weights <= _NOTABLE * before[-2].weights:
             yield (
                 f"That began with one gradient of norm {first.gradients:.3g}, where none had been "
                 f"over {most:.3g}: look at the batch of update {first.number}."
             )
-        else:
+        elif not has_other_cause and self._has_overshot(onset):
             yield "That happens when the learning rate is too high for the model and its data."
+
+    def _has_overshot(self, onset: int) -> bool:
+        """A step that is too long makes the loss rise. Weights that grow to fit make it fall."""
+        first, last = (self.points[index].loss for index in (onset, -1))
+        return first is None or last is None or last >= first
 
     def _weights(self) -> list[float]:
         first = [] if self.initial is None else [self.initial]

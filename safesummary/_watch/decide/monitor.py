@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
@@ -94,6 +94,7 @@ class Monitor:
         self.stop_reason = ""
         self.causes = Causes()
         self._history = History()
+        self._identities: Sequence[Sequence[int]] = ()
         self._has_warned = False
         self._has_finding = False
         self._is_row_explained = False
@@ -143,6 +144,11 @@ class Monitor:
             notice=self._notice(description, reading),
             warning=decision.warning or self._warning(reading),
         )
+
+    def blown_up(self) -> dict[int, bool]:
+        """By identity, the weights if they have blown up, and whether that has led to a finding."""
+        found = self._identities if self._history.has_blown_up() else ()
+        return {identity: self._has_finding for identities in found for identity in identities}
 
     def wants_rearming(self) -> bool:
         return bool(self.stop_reason) or self._inquiry.wants_evidence
@@ -215,7 +221,9 @@ class Monitor:
         if not (reading.skipped or reading.bad) and math.isfinite(reading.norm):
             rate = reading.rate if description.has_rate else None
             size = total_norm(reading.weights[list(description.whole)])
-            self._history.add(Point(reading.number, reading.norm, size, rate))
+            loss = reading.loss / reading.scale if description.has_loss else None
+            self._history.add(Point(reading.number, reading.norm, size, rate, loss))
+            self._identities = description.identities
 
     def _reason_to_stop(self, description: Description, reading: Reading) -> str:
         mode = description.options.bad_update

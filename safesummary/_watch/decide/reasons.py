@@ -76,7 +76,16 @@ def _label_range(logits: np.ndarray, labels: np.ndarray) -> str | None:
 def _all_masked(logits: np.ndarray, *_: np.ndarray) -> str | None:
     rows = np.argwhere((logits == -np.inf).all(-1)).tolist()
     place = f", at {rows[0]}" if rows and rows[0] else ""
-    return _if(bool(rows), f"a whole row of its input was -Inf{place}")
+    return _if(bool(rows), f"a whole row of its input was -Inf{place}: all of that row is masked")
+
+
+def _not_positive_definite(matrix: np.ndarray) -> str | None:
+    """Nothing else makes a Cholesky factor of a finite matrix fail."""
+    if not np.isfinite(matrix).all():
+        return None
+    lowest = np.linalg.eigvalsh(matrix.astype(np.result_type(matrix, np.float64))).min()
+    within = " within rounding" if lowest > 0 else ""
+    return f"the matrix is not positive definite{within}: its lowest eigenvalue is {lowest + 0:.3g}"
 
 
 def _ctc(
@@ -112,7 +121,7 @@ _FORWARD: dict[str, _Rule] = {
     "Mean": _empty("mean of no values is NaN"),
     "Max": _empty("maximum of no values is -Inf"),
     "Min": _empty("minimum of no values is +Inf"),
-    "Cholesky": lambda x: _if(np.linalg.eigvalsh(x) <= 0, "the matrix is not positive definite"),
+    "Cholesky": _not_positive_definite,
     "SparseSoftmaxCrossEntropyWithLogits": _label_range,
     **dict.fromkeys(("Softmax", "LogSoftmax", "SoftmaxCrossEntropyWithLogits"), _all_masked),
     **dict.fromkeys(("CTCLoss", "CTCLossV2"), _ctc),

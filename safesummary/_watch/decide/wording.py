@@ -9,7 +9,8 @@ import numpy as np
 
 from ..._core import blowup
 from ..._core.findings import ELSEWHERE
-from ..types import RATE, Cause, Description, Diagnosis, Facts, Reading, Sources
+from .. import types
+from ..types import RATE, Cause, Description, Diagnosis, Facts, Hint, Reading, Sources
 from . import arrays, phrases
 from .phrases import at_code, at_op, bad_places, by_number, kinds, listed, quoted
 
@@ -73,10 +74,26 @@ def explain(diagnosis: Diagnosis, description: Description, reading: Reading) ->
             "The gradients were already bad when they were computed, in call "
             f"{diagnosis.earlier_call} since the previous update{kept}."
         )
+    has_finite_loss = description.has_loss and bool(np.isfinite(reading.loss))
+    yield from _account(cause, diagnosis, has_finite_loss)
+
+
+def explain_without_update(diagnosis: Diagnosis) -> Iterator[str]:
+    cause = diagnosis.cause
+    if cause is None:
+        yield from _without_a_birth(diagnosis)
+        return
+    yield from _account(cause, diagnosis, has_finite_loss=False)
+    if cause.is_overflow:
+        yield from itertools.islice(large_inputs(diagnosis.sources), 3)
+
+
+def _account(cause: Cause, diagnosis: Diagnosis, has_finite_loss: bool) -> Iterator[str]:
     yield from _source(cause) if cause.is_source else _birth(cause, diagnosis.sources)
+    for hint in cause.hints:
+        yield from _hint(hint)
     if culprit(diagnosis).origin != "backward":
         yield from _became_nan(cause)
-    has_finite_loss = description.has_loss and bool(np.isfinite(reading.loss))
     if has_finite_loss:
         yield from _hidden_from_the_loss(cause)
     if not cause.is_source:
@@ -178,7 +195,8 @@ def _source(cause: Cause) -> Iterator[str]:
     assert value is not None
     found = kinds(cause.facts) + bad_places(value, is_batch=cause.kind != "variable")
     if cause.kind == "batch":
-        yield f"The batch was already bad: {cause.name} has {found}."
+        verb = "puts" if cause.name == "class_weight" else "has"
+        yield f"The batch was already bad: {cause.name} {verb} {found}."
         if value.shape[:1] == (1,):
             yield "The batch has only 1 row."
         elif value.ndim:
@@ -263,6 +281,27 @@ def _growth_in_a_loop(sizes: Sequence[float]) -> Iterator[str]:
             f"Its largest input had grown from {sizes[0]:.3g} to {sizes[-1]:.3g} "
             f"over the last {len(sizes)} times that this step ran it."
         )
+
+
+def _hint(hint: Hint) -> Iterator[str]:
+    if hint.kind == types.LEAP:
+        before, after = hint.figures
+        yield from at_op(f"Finite values had leapt from {before:.3g} to {after:.3g} in", hint.place)
+    elif hint.kind == types.TIMES_ZERO:
+        yield from at_op("Those values were multiplied by a weight of 0 in", hint.place)
+        yield "That does not mask them, because 0 times NaN or Inf is NaN."
+    elif hint.kind == types.LOST_EPSILON:
+        yield from at_op("A constant that is 0 in float16 did not keep it from 0 in", hint.place)
+        yield "If that is an epsilon, it is too small: float16 rounds anything below 3e-08 to 0."
+    elif hint.kind == types.EMPTY_MASK:
+        yield "The divisor is the sum of a mask of 0s and 1s, and a row of it is wholly masked."
+    elif hint.kind == types.OWN_SUM:
+        yield "It divides values by their own sum, and a row of them sums to 0."
+        if "categorical_crossentropy" in hint.place.scope:
+            yield "categorical_crossentropy does that to the model's outputs, which it takes for"
+            yield "probabilities. End the model with a softmax, or pass from_logits=True."
+    elif hint.kind == types.DETERMINANT:
+        yield "That input is a determinant, so its matrix is not positive definite."
 
 
 def _became_nan(cause: Cause) -> Iterator[str]:

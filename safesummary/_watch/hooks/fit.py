@@ -13,6 +13,9 @@ from ..step import progress
 from ..types import Position
 from .fit_logs import EpochLogs, Logs
 
+_CLASS_WEIGHT_AT = 9
+"""Its index among the arguments of `fit`."""
+
 
 class _Fit:
     """One running `fit`.
@@ -28,6 +31,7 @@ class _Fit:
         self.progress = where
         self.callbacks: Any = None
         self.epoch = 0
+        self.has_class_weight = False
         self.logs: EpochLogs | None = None
 
 
@@ -42,6 +46,8 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
     outer = _this_thread.fit
     with progress.of_fit(model, _steps_per_call(model)) as where:
         running = _Fit(model, where)
+        class_weight = kwargs.get("class_weight", next(iter(args[_CLASS_WEIGHT_AT:]), None))
+        running.has_class_weight = bool(class_weight)
         _this_thread.fit = running
         try:
             history = stock(model, *args, **kwargs)
@@ -91,6 +97,10 @@ def _stop_if_diverged(model: Any) -> None:
         watcher.stop_if_diverged(attribute)
 
 
+def running_epoch() -> int | None:
+    return (_this_thread.fit.epoch or None) if _this_thread.fit else None
+
+
 def _fit_of(callbacks: Any) -> _Fit | None:
     """A callback may well have a list of callbacks of its own."""
     running = _this_thread.fit
@@ -112,7 +122,7 @@ def begin_batch(stock: Callable[..., None], callbacks: Any, batch: int, *a: Any,
     stock(callbacks, batch, *a, **k)
     if running:
         running.progress.tallies = ()
-        running.progress.move_to(Position(running.epoch, batch + 1))
+        running.progress.move_to(Position(running.epoch, batch + 1, running.has_class_weight))
 
 
 def end_batch(stock: Callable[..., None], callbacks: Any, batch: int, logs: Logs = None) -> None:

@@ -1,16 +1,15 @@
-"""Around what can write to a variable eagerly, and around `strategy.run`, which is one step."""
+"""Around what can write to a variable eagerly."""
 
 from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
-from ..._core import options
 from ..._tf import state_of, tf, without_op_callbacks
 from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Graph, Tensor
 from ..guarding import building
-from ..step import eager, journal, state
+from ..step import journal, state
 from ..step.journal import Journal
 from ..step.tally import Counts
 from ..step.traced_step import TracedStep
@@ -57,24 +56,6 @@ def call_function(
             _end_with_traced_update(writes, TracedStep.of(function.graph))
     _mend(writes)
     return result
-
-
-def run_replicas(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if options.current().bad_update == "apply" or not tf.executing_eagerly():
-        return stock(*args, **kwargs)
-    writes = journal.current()
-    if writes.is_bounded or writes.open_tapes:
-        return stock(*args, **kwargs)
-    step = eager.step_of(writes)
-    step.begin(writes)
-    try:
-        result = stock(*args, **kwargs)
-        with building(_NOT_PUT_BACK):
-            step.end(writes)
-        return result
-    finally:
-        step.updates = []
-        writes.end()
 
 
 def add_metric_variable(stock: Callable[..., Variable], *args: Any, **kwargs: Any) -> Variable:

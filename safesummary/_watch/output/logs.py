@@ -25,7 +25,7 @@ from ..._live.sink import Sink, sinks
 from ..._measure import host
 from ..._measure.coerce import DEFAULT_BUCKETS
 from ..._tf import tf, v1
-from ..types import Description, Sources
+from ..types import Sources
 from . import saving
 
 _TAG = "watch/finding"
@@ -101,20 +101,25 @@ def likeliest_sink() -> Sink | None:
     return (training or opened)[-1] if opened else None
 
 
+def validation_sink() -> Sink | None:
+    """The sink for a finding outside training: the newest that is for validation, or else any."""
+    named = [sink for sink in sinks() if _NOT_FOR_TRAINING.search(os.path.basename(sink.run))]
+    return named[-1] if named else likeliest_sink()
+
+
 def say(text: str) -> None:
     """Unlike `messages.say`, this keeps the breaks between lines."""
     messages.logger.warning("safesummary: %s", text)
 
 
 def announce(
-    sink: Sink | None, finding: Finding, description: Description, sources: Sources
+    sink: Sink | None, finding: Finding, settings: options.Options, sources: Sources
 ) -> Finding:
     """Saves, keeps, says and logs a finding. Gives it with the line on where it was saved."""
-    home = description.options.save_findings
+    home = settings.save_findings
     if home:
         saved = saving.save(os.fspath(home), finding.update, finding.text, sources)
-        finding = finding._replace(text=finding.text + saved)
-        finding.inputs = sources.inputs
+        finding = finding.with_text(finding.text + saved)
     ledger.add_finding(finding)
     say(finding.text)
     write_finding(sink, finding.text, finding.update)

@@ -9,7 +9,7 @@ import numpy as np
 from ..._tf import frames
 from ..._tf.training import variables
 from ..decide import arrays, reasons
-from ..types import Cause, Layer, Place, SourceLine
+from ..types import LEAP, TIMES_ZERO, Cause, Hint, Layer, Place, SourceLine
 from . import origins
 from .lineage import Birth, Lineage, OpRun, Tracker, Whereabouts
 
@@ -25,7 +25,17 @@ def of(lineage: Lineage, tracker: Tracker) -> Cause:
     if lineage.became_nan:
         run, reason = lineage.became_nan
         cause = cause._replace(became_nan=_reported_place(run, tracker), nan_reason=reason)
-    return _with_dropping(cause, lineage, tracker)
+    return _with_dropping(cause._replace(hints=_hints(cause, lineage, tracker)), lineage, tracker)
+
+
+def _hints(cause: Cause, lineage: Lineage, tracker: Tracker) -> list[Hint]:
+    run = None if cause.is_source else lineage.birth.run
+    forward = tracker.forward_of(run) if run else None
+    found = tracker.clues.get(forward[0] if forward else run, []) if run else []
+    hints = [Hint(clue.kind, place_of(clue.run), clue.figures) for clue in found]
+    if lineage.times_zero and not lineage.became_nan:
+        hints.append(Hint(TIMES_ZERO, place_of(lineage.times_zero)))
+    return [hint for hint in hints if hint.kind != LEAP or cause.is_overflow]
 
 
 def place_of(run: OpRun) -> Place:

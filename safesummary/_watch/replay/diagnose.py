@@ -11,7 +11,7 @@ from ..._tf import devices, eagerly, tf, without_op_callbacks
 from ..._tf.training import graphs, single_ops
 from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
-from ..types import GRADIENT, STATE, Diagnosis, Sources
+from ..types import GRADIENT, PREDICTION, STATE, Diagnosis, Sources
 from . import causes, lineage
 from .graph import OUT_OF_MEMORY, Replay
 from .lineage import Value
@@ -61,9 +61,10 @@ def of_tape(recording: Recording, suspects: Sequence[Suspect], known: list[Varia
     if recording.problem:
         return lambda: _not_run(Sources(), recording.problem)
     step = TapedStep(recording, known)
-    wanted = [(kind, single_ops.number(tensor)) for kind, tensor in suspects if kind != STATE]
-    if any(kind == STATE for kind, _ in suspects):
-        wanted += [(STATE, key) for key in recording.assigned]
+    wanted = []
+    for kind, tensor in suspects:  # state is read back after the tape, so it is found by its writes
+        keys = recording.assigned if kind == STATE else [single_ops.number(tensor)]
+        wanted += [(kind, key) for key in keys]
 
     def diagnose() -> Diagnosis:
         sources = step.sources()
@@ -111,7 +112,8 @@ def _from_replay(
     redrawn = causes.place_of(replay.redrawn) if replay.redrawn else None
     diagnosis = Diagnosis(sources=sources, obstacle=obstacle)
     for kind, value in replayed:
-        if value and value.lineage:
+        is_meant = kind == PREDICTION and value and value.facts and not value.facts.nan
+        if value and value.lineage and not is_meant:
             is_given = value.lineage.birth.kind in ("batch", "variable")
             return Diagnosis(
                 cause=causes.of(value.lineage, replay.tracker),

@@ -11,6 +11,8 @@ from ..._tf import frames, tf
 from ..._tf.types import Tensor
 from ..decide import arrays, reasons
 from ..types import Facts
+from . import clues
+from .clues import Clue
 from .origins import LayerCall
 
 _MAKES_NO_USE = frozenset({"ZerosLike", "OnesLike"})
@@ -86,6 +88,8 @@ class Lineage(NamedTuple):
     """For a -Inf, which may be meant as a mask: the op that turned it to NaN, and why."""
     in_backward: OpRun | None = None
     """The first op of the backward pass that it spoiled."""
+    times_zero: OpRun | None = None
+    """The first op of the forward pass that multiplied all of it by 0, as if to mask it."""
 
 
 class Value(NamedTuple):
@@ -99,6 +103,7 @@ class Value(NamedTuple):
     """Only a tensor that is not finite has one, or a list that holds such a tensor."""
     made_from: frozenset[str] | None = None
     """The names of the variables that it depends on, if it depends on no data besides."""
+    clue: Clue | None = None
 
 
 UNKNOWN = Value(None)
@@ -159,6 +164,8 @@ class Tracker:
         self._runs: dict[Hashable, list[tuple[OpRun, list[Facts | None]]]]
         self._runs = collections.defaultdict(list)
         """For each op, each of its runs with the facts of what went in."""
+        self.clues: dict[OpRun, list[Clue]] = {}
+        """Those that the inputs of a run came with."""
 
     def follow(
         self,
@@ -172,6 +179,8 @@ class Tracker:
         self._runs[run.op].append((run, [value.facts for value in inputs]))
         spoiled = sorted(filter(_has_lineage, inputs), key=_blame_rank, reverse=True)
         made_from = None if again is None or "Random" in run.type else _made_from(inputs)
+        if any(value.clue for value in inputs):
+            self.clues[run] = clues.of_inputs(run.type, inputs)
         results = []
         for index, tensor in enumerate(outputs):
             facts = facts_of(tensor)
@@ -188,7 +197,8 @@ class Tracker:
                 lineage = spoiled[0].lineage  # MaxPool gives the lowest float for a window of NaN
             elif facts is not None and run.type not in _MAKES_NO_USE and not index:
                 _note_dropped(run, spoiled)
-            results.append(Value(tensor, facts, lineage, made_from))
+            clue = clues.of_result(run, inputs, facts) if facts and not facts.bad else None
+            results.append(Value(tensor, facts, lineage, made_from, clue))
         return results
 
     def inputs_of(self, run: OpRun) -> list[Facts]:
@@ -237,14 +247,15 @@ def _made_from(inputs: Sequence[Value]) -> frozenset[str] | None:
 
 def _descend(parent: Lineage, run: OpRun, inputs: Sequence[Value], facts: Facts) -> Lineage:
     """The lineage of a result of `run` that an input with the lineage `parent` has spoiled."""
-    birth, first_use, became_nan, in_backward = parent
+    birth, first_use, became_nan, in_backward, times_zero = parent
     if run.is_backward():
         in_backward = in_backward or run
     else:  # whatever dropped the bad values, they have got past it on another path
         birth.dropped_by = None
+        times_zero = times_zero or (run if clues.is_times_zero(run, inputs) else None)
     if facts.nan and birth.may_be_a_mask and not became_nan:
         became_nan = run, _reason(run, inputs, facts)
-    return Lineage(birth, first_use or run, became_nan, in_backward)
+    return Lineage(birth, first_use or run, became_nan, in_backward, times_zero)
 
 
 def _reason(run: OpRun, inputs: Sequence[Value], result: Facts) -> str | None:
@@ -274,7 +285,7 @@ def _cause(
     def is_bad_with_only(kept: Birth | None) -> bool:
         tensors = [
             _mended(tensor) if lineage and lineage.birth is not kept else tensor
-            for tensor, _, lineage, _ in inputs
+            for tensor, _, lineage, *_ in inputs
         ]
         return is_bad(again(tensors)[output])
 

@@ -59,7 +59,9 @@ class _GraphOrigins:
         self.spans: dict[str, list[_Span]] = collections.defaultdict(list)
         """By the kind of call."""
         self.fit_batches: dict[int, tuple[Any, NamedParts]] = {}
-        """By replica: what `fit` gave the step, and its parts."""
+        """By replica: what `fit` gave the step, and the parts into which Keras unpacked it."""
+        self.given_batches: Sequence[Any] = ()
+        """For each replica, what Keras gave a step that may not have it unpacked."""
 
 
 class _EagerOrigins(threading.local):
@@ -129,6 +131,16 @@ def note_fit_batch(data: Any, parts: NamedParts) -> None:
         batches.setdefault(replica_id(), (data, parts))
 
 
+def note_given_batches(batches: Sequence[Any]) -> None:
+    state_of(v1.get_default_graph(), _GraphOrigins).given_batches = batches
+
+
+def parts_of_batch(data: Any) -> NamedParts:
+    """As Keras names them."""
+    is_split = type(data) in (tuple, list) and len(data) <= 3
+    return list(zip(("x", "y", "sample_weight"), data if is_split else [data]))
+
+
 def enclosing_calls(kind: str, op: Op) -> list[Any]:
     """The subjects of the spans during which `op` was made, innermost first."""
     spans = state_of(op.graph, _GraphOrigins).spans[kind]
@@ -153,8 +165,20 @@ def forward_of(op: Op) -> Op | None:
 
 def batch_of(graph: Graph) -> tuple[Any, dict[str, str]]:
     """What the step was given, and for each of its tensors' names what the user calls it."""
-    given_by_fit = state_of(graph, _GraphOrigins).fit_batches.get(replica_id())
-    batch, parts = given_by_fit or _arguments(graph)
+    noted = state_of(graph, _GraphOrigins)
+    given = noted.given_batches
+    parts: NamedParts
+    if len(given) > 1 and not tf.distribute.has_strategy():  # the check is for all replicas
+        batch = list(given)
+        named = enumerate(map(parts_of_batch, given))
+        parts = [(f"replica {at}'s {name}", part) for at, own in named for name, part in own]
+    elif replica_id() in noted.fit_batches:
+        batch, parts = noted.fit_batches[replica_id()]
+    elif given:
+        batch = given[replica_id() % len(given)]
+        parts = parts_of_batch(batch)
+    else:
+        batch, parts = _arguments(graph)
     found = (pair for name, part in parts for pair in leaves(name, part))
     return batch, {leaf.name: name for name, leaf in found if graphs.is_in(graph, leaf)}
 
@@ -172,7 +196,10 @@ def _arguments(graph: Graph) -> tuple[Any, NamedParts]:
 
 def leaves(name: str, structure: Any, depth: int = 9) -> Iterator[tuple[str, Any]]:
     """The leaves of a structure, each with the expression that leads to it, such as `x['age']`."""
-    if depth and isinstance(structure, (dict, list, tuple)):
+    if depth and isinstance(structure, tuple) and hasattr(structure, "_fields"):
+        for field, item in zip(structure._fields, structure):
+            yield from leaves(f"{name}.{field}", item, depth - 1)
+    elif depth and isinstance(structure, (dict, list, tuple)):
         for key, item in structure.items() if isinstance(structure, dict) else enumerate(structure):
             yield from leaves(f"{name}[{key!r}]", item, depth - 1)
     else:

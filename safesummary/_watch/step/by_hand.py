@@ -31,7 +31,7 @@ def announce(bad: BadGradients) -> None:
     if not is_explained and ledger.is_first_time("watch", "by hand"):
         diagnosis = watcher.run_replay(bad.diagnose)
         finding = findings.of_update_by_hand(description, bad.reading, diagnosis)
-        logs.announce(logs.likeliest_sink(), finding, description, diagnosis.sources)
+        logs.announce(logs.likeliest_sink(), finding, description.options, diagnosis.sources)
 
 
 def say_it_cannot_skip() -> None:

@@ -87,4 +87,4 @@ class Clock:
         self._repeats = self._repeats + 1 if first is self._last else 0
         self._last = first
         later = min(self._repeats, self._progress.steps_per_call - 1)
-        return first and Position(first.epoch, first.batch + later)
+        return first and first._replace(batch=first.batch + later)

@@ -1,0 +1,47 @@
+"""Around `strategy.run`, by which Keras runs each of its steps, with a strategy or without."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+from ..._core import options
+from ..._tf import tf
+from ..guarding import building, is_wanted, warn_on_error
+from ..replay import origins
+from ..step import eager, journal
+from . import fit, inference
+
+
+def run(
+    stock: Callable[..., Any], extended: Any, fn: Any, args: Sequence[Any] = (), kwargs: Any = None
+) -> Any:
+    def proceed() -> Any:
+        return stock(extended, fn, args, kwargs)
+
+    if not is_wanted():
+        return proceed()
+    split = tf.distribute.get_strategy().experimental_local_results
+    if inference.is_running() and len(args) == 1:
+        return inference.run_step(proceed, split, args[0])
+    if tf.executing_eagerly():
+        return _run_eagerly(proceed)
+    if fit.running_epoch() and len(args) == 1:
+        with warn_on_error("cannot name the inputs"):
+            origins.note_given_batches(split(args[0]))
+    return proceed()
+
+
+def _run_eagerly(proceed: Callable[[], Any]) -> Any:
+    writes = journal.current()
+    if options.current().bad_update == "apply" or writes.is_bounded or writes.open_tapes:
+        return proceed()
+    step = eager.step_of(writes)
+    step.begin(writes)
+    try:
+        result = proceed()
+        with building("cannot put back what this step wrote"):
+            step.end(writes)
+        return result
+    finally:
+        step.updates = []
+        writes.end()

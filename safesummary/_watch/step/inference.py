@@ -1,0 +1,186 @@
+"""A step with no update: one batch of Keras' validation, `evaluate` or `predict`.
+
+It changes no weight, and nothing is skipped. So a traced step sends nothing to Python: it only
+counts its batches, and sets the first bad one aside. That is looked at when Keras' call ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from ... import _tf
+from ..._core import ledger, options
+from ..._core.findings import Finding
+from ..._tf import devices, private_variables, tf, v1
+from ..._tf.training import graphs, single_ops, variables
+from ..._tf.training.variables import Variable
+from ..._tf.types import Tensor
+from .. import watcher
+from ..decide import outside_training
+from ..decide.outside_training import Occasion
+from ..output import logs
+from ..replay import diagnose, origins, plan
+from ..replay.diagnose import Diagnose, Suspect
+from ..replay.recording import Recording
+from ..stores import Stores
+from ..types import LOSS, PREDICTION, STATE, Diagnosis
+from . import check, traced_writes
+from .evidence import Evidence
+
+
+class _BadBatch(NamedTuple):
+    number: int
+    diagnose: Diagnose
+
+
+class _TracedCheck:
+    """The ops at the end of one trace of the step. Weights that it only reads need no copy."""
+
+    def __init__(self, suspects: Sequence[Suspect], counter: Variable, home: str) -> None:
+        graph = v1.get_default_graph()
+        self._suspects = suspects
+        self._home = home
+        self._plan = plan.make(graph, [tensor for _, tensor in suspects], ())
+        unwritten = (h for h in variables.handles_in(graph) if not variables.writers(h))
+        self._steady = {id(handle): handle for handle in map(graphs.outermost, unwritten)}
+        kept = [source for source in self._plan.sources if source.identity not in self._steady]
+        self._evidence = Evidence(kept)
+        stores = Stores()
+        self._vectors = [stores.vector(pack, home) for pack in self._evidence.packs]
+        self._bad_number = private_variables.create(np.float64(0), counter.device)
+        is_bad = _is_bad(suspects)
+        with check.on_host():
+            number = counter.assign_add(1.0).read_value()
+            earlier = self._bad_number.read_value()
+            alarm = is_bad & tf.equal(earlier, 0)
+            self._evidence.keep_if(alarm, self._vectors)
+            self._bad_number.assign(tf.where(alarm, number, earlier), read_value=False)
+
+    def take_bad_batch(self) -> _BadBatch | None:
+        number = int(_value(self._bad_number))
+        if not number:
+            return None
+        self._bad_number.assign(0.0, read_value=False)
+        return _BadBatch(number, self._diagnose)
+
+    def _diagnose(self) -> Diagnosis:
+        given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
+        for source in self._plan.sources:
+            if source.identity in self._steady:
+                value = variables.read(self._steady[source.identity])
+                given[source.key] = np.asarray(value.numpy())
+        return diagnose.of_graph(self._plan, self._suspects, given, self._home)
+
+
+class _Checks(list):
+    """Those in one graph, which keeps them alive."""
+
+
+class Inference:
+    """Watches either the evaluations or the predictions of one model."""
+
+    def __init__(self, is_prediction: bool) -> None:
+        self._is_prediction = is_prediction
+        self._counters: dict[str, Variable] = {}
+        """By device: how many traced batches there have been in all."""
+        self._counted = 0
+        self._checks: weakref.WeakSet[_TracedCheck] = weakref.WeakSet()
+        self._eager_batches = 0
+        self._eager_bad: _BadBatch | None = None
+        self._told: dict[str, int] = {}
+        """For each `where` that has had its finding, the ledger's generation then."""
+
+    def after_traced_step(self, results: Sequence[Any], batches: Sequence[Any]) -> None:
+        """`results` and `batches` have an entry for each replica."""
+        graph = v1.get_default_graph()
+        suspects = [found for found in self._suspects(results) if graphs.is_in(graph, found.tensor)]
+        if not suspects:
+            return
+        origins.note_given_batches(batches)
+        home = next((variable.device for variable in traced_writes.used_by(graph)), "")
+        device = home if _tf.in_xla() else devices.HOST
+        if device not in self._counters:
+            self._counters[device] = private_variables.create(np.float64(0), device)
+        made = _TracedCheck(suspects, self._counters[device], home)
+        _tf.state_of(graph, _Checks).append(made)
+        self._checks.add(made)
+
+    @contextlib.contextmanager
+    def recording(self, recording: Recording) -> Iterator[None]:
+        """Around an eager step."""
+        self._eager_batches += 1
+        single_ops.listen(recording)
+        try:
+            yield
+        finally:
+            single_ops.stop_listening(recording)
+
+    def after_eager_step(self, results: Sequence[Any], batch: Any, recording: Recording) -> None:
+        suspects = self._suspects(results)
+        if self._eager_bad or not (suspects and _is_bad(suspects)):
+            return
+        if len(results) > 1:
+            recording.problem = "its replicas ran eagerly"
+        # The loss that Keras returns is a running mean, and so is read from a variable.
+        state = [] if self._is_prediction else [Suspect(STATE, None)]
+        origins.note_fit_batch(batch, origins.parts_of_batch(batch))
+        replay = diagnose.of_tape(recording, [*state, *suspects], [])
+        origins.running.batch = ()
+        self._eager_bad = _BadBatch(self._eager_batches, replay)
+
+    def end_call(self, occasion: Occasion, model: Any) -> None:
+        """Explains the first bad batch since the previous call ended. This waits for the device."""
+        start = self._counted
+        self._counted = sum(int(_value(counter)) for counter in self._counters.values())
+        traced = filter(None, [made.take_bad_batch() for made in list(self._checks)])
+        found = [bad._replace(number=bad.number - start) for bad in traced]
+        found += [self._eager_bad] if self._eager_bad else []
+        self._eager_batches = 0
+        self._eager_bad = None
+        if found and self._told.get(occasion.where) != ledger.generation():
+            first = min(found, key=lambda bad: bad.number)
+            self._explain(occasion._replace(batch=first.number), first.diagnose, model)
+
+    def _explain(self, occasion: Occasion, replay: Diagnose, model: Any) -> None:
+        earlier = ledger.status().findings  # which waits for the readings of the last updates
+        spoiled = watcher.spoiled_weights()
+        if any(key in spoiled for held in model.weights for key in variables.identities(held)):
+            return  # training has done that, and has a finding of its own
+        self._told[occasion.where] = ledger.generation()
+        diagnosis = watcher.run_replay(replay)
+        updates = watcher.updates_by(list(vars(model).values()))
+        finding = outside_training.finding(occasion._replace(updates=updates), diagnosis)
+        is_model_at_fault = finding.origin in ("weights", "forward")
+        if not (is_model_at_fault and any(_is_repeated(finding, other) for other in earlier)):
+            logs.announce(logs.validation_sink(), finding, options.current(), diagnosis.sources)
+
+    def _suspects(self, results: Sequence[Any]) -> list[Suspect]:
+        if not self._is_prediction:  # a metric may well be 0 / 0
+            logs_of_each = (result for result in results if isinstance(result, dict))
+            results = [own[name] for own in logs_of_each for name in own if "loss" in str(name)]
+        leaves = tf.nest.flatten(results, expand_composites=True)
+        floats = (x for x in leaves if isinstance(x, tf.Tensor) and x.dtype.is_floating)
+        return [Suspect(PREDICTION if self._is_prediction else LOSS, x) for x in floats]
+
+
+def _is_repeated(finding: Finding, earlier: Finding) -> bool:
+    """Whether an earlier finding outside training was about the same variable or op."""
+    return earlier.where != "training" and finding[3:8] == earlier[3:8]
+
+
+def _is_bad(suspects: Sequence[Suspect]) -> Tensor:
+    """A -Inf among predictions can be meant. A sum of squares is NaN only if one of them is."""
+    if suspects[0].kind == LOSS:
+        flags = [~tf.reduce_all(tf.math.is_finite(tensor)) for _, tensor in suspects]
+    else:
+        flags = [tf.math.is_nan(tf.nn.l2_loss(tf.cast(x, tf.float32))) for _, x in suspects]
+    return functools.reduce(tf.logical_or, flags)
+
+
+def _value(variable: Variable) -> float:
+    return private_variables.read(variable.handle, tf.float64).numpy()
