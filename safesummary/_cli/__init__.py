@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import Sequence
+from typing import Any, Sequence
 
 from .. import __version__
 from .._core import options, tags
@@ -71,28 +71,28 @@ def _flag_environment(args: argparse.Namespace) -> dict[str, str]:
 
 class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, *args, **kwargs):  # type: ignore[no-untyped-def]
-        """Lets a subcommand reject a flag itself, so that the error points to its own help."""
+        """Lets a subcommand reject a flag itself, so that its help lists the valid ones."""
         known, unknown = super().parse_known_args(*args, **kwargs)
         if unknown:
-            self.error(f"unrecognized arguments: {' '.join(unknown)}; see `{self.prog} --help`")
+            self.print_help(sys.stderr)
+            self.exit(ERROR, f"\n{self.prog}: error: unrecognized arguments: {' '.join(unknown)}\n")
         return known, unknown
 
 
-def _add_option(group: argparse._ArgumentGroup, name: str) -> None:
+def _add_option(group: Any, name: str) -> None:
     rule = options.RULES[name]
     default = options.Options._field_defaults[name]
     if not _is_switch(name):
         described = rule.help if default is None else f"{rule.help} (default: {default})"
         group.add_argument(_flag(name), metavar=rule.placeholder, help=described)
         return
-    # Only the flag that departs from the default is shown. The other overrides the environment.
-    shown = (
-        [argparse.SUPPRESS, f"do not {rule.help}"] if default else [rule.help, argparse.SUPPRESS]
-    )
+    # The flag that only restates a default of False is hidden. It overrides the environment.
+    described = f"{rule.help} (the default)" if default else rule.help
+    opposite = "do not" if default else argparse.SUPPRESS
     pair = group.add_mutually_exclusive_group()
-    pair.add_argument(_flag(name), action="store_const", const="1", help=shown[0])
+    pair.add_argument(_flag(name), action="store_const", const="1", help=described)
     pair.add_argument(
-        _flag("no_" + name), action="store_const", const="0", dest=name, help=shown[1]
+        _flag("no_" + name), action="store_const", const="0", dest=name, help=opposite
     )
 
 

@@ -12,6 +12,8 @@ from typing import Sequence
 FACTOR = 100
 HUGE = 1e12
 """With no earlier size to compare with, only this much counts as a blow-up."""
+GROWING = 1.1
+"""A blow-up began with the last unbroken row of sizes that each grew by this factor."""
 SUSTAINED = 5
 """A blow-up is sustained once it has lasted for this many sizes in a row."""
 

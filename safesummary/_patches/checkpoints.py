@@ -12,7 +12,7 @@ import math
 import os
 import time
 import weakref
-from typing import Callable, Hashable, NamedTuple, Sequence, TypeVar
+from typing import TYPE_CHECKING, Callable, Hashable, NamedTuple, Sequence, TypeVar
 
 from .._core import blowup, kept, ledger, messages, options, paths, roles
 from .._core.guard import guard
@@ -22,6 +22,9 @@ from .._tf.training.private_state import Variable
 from . import checkpoint_files as files
 from . import checkpoint_notes as notes
 from . import weights
+
+if TYPE_CHECKING:
+    from .._watch.decide.monitor import Course
 
 T = TypeVar("T")
 
@@ -34,6 +37,9 @@ _HELD_FOR_A_TAG = 2
 """The newest save may be of the very step that was then logged as bad."""
 
 _MOST_HOLDS = 3
+
+_MOST_REMEMBERED = 20
+"""Watch may date a blow-up to before several of the latest saves."""
 
 _SETTLED = 1.1
 """Weights have settled if they grow by less than this factor between two saves."""
@@ -66,6 +72,8 @@ class _Save(NamedTuple):
     time: float
     bad_state: str = ""
     """The name of a variable in it that is not finite."""
+    updates: int = 0
+    """How many watch had seen by then."""
 
 
 class _Trouble(NamedTuple):
@@ -111,7 +119,8 @@ class Protection:
 
     def would_lose(self, path: str) -> bool:
         """Whether writing to `path` destroys a checkpoint that may have to be kept."""
-        return bool(self._saving) and any(save.path == path for save in self._series.saves or ())
+        newest = (self._series.saves or [])[:_HELD_FOR_A_TAG] if self._saving else []
+        return any(save.path == path for save in newest)
 
     def check(self, run: weights.Run | None = None) -> None:
         """Judges the variables and keeps what is called for. `run` stands in for the Session's."""
@@ -147,18 +156,19 @@ class _Growth:
         self._has_settled = False
         self.has_blown_up = False
 
-    def judge(self, size: float, by_watch: bool | None) -> bool:
+    def judge(self, size: float, course: Course | None) -> bool:
         """Weights that leap and then settle, as they do to fit unscaled targets, are sound.
 
-        Watch has seen every update, and so also a blow-up from before the first save. If it has,
-        `by_watch` says whether that has led to a finding. Otherwise it is None.
+        Watch has seen every update, so its `course` can show a blow-up that the saves do not.
         """
+        is_seen = course is not None and course.blown_up_since is not None
+        has_overflowed = is_seen and course is not None and course.has_finding
         has_settled = self.has_blown_up and size < min(_SETTLED * self._last, blowup.HUGE)
-        if has_settled and not (by_watch or ledger.streaks()):
+        if has_settled and not (has_overflowed or ledger.streaks()):
             self._sound.clear()
             self._has_settled = True
-        is_seen_by_watch = bool(by_watch) or (by_watch is not None and not self._has_settled)
-        self.has_blown_up = is_seen_by_watch or blowup.has_blown_up(size, self._sound)
+        is_seen = has_overflowed or (is_seen and not self._has_settled)
+        self.has_blown_up = is_seen or blowup.has_blown_up(size, self._sound)
         return self.has_blown_up
 
     def record(self, size: float) -> None:
@@ -178,6 +188,7 @@ class _Series:
         """The paths at which this process has put a verdict against a checkpoint."""
         self._masks = 0
         self._bad_state = ""
+        self._course: Course | None = None
         self.saves: list[_Save] | None = None
         """The newest that have finite weights, newest first; None before this process's first."""
         self._holds: dict[_Trouble, list[_Save] | None] = {}
@@ -192,7 +203,10 @@ class _Series:
         # A save that cannot be judged is never kept as a finite one.
         self._grade = _BAD_WEIGHTS
         self._size = None
+        self._course = _course_by_watch(saving)
         self._grade, culprit = self._judge(saver, saving, run)
+        if self._grade <= _BLOWN_UP and self._course and self._course.blown_up_since is not None:
+            self._condemn_since(self._course.blown_up_since)
         troubles = self._troubles(saving, culprit)
         self._holds = {t: held for t, held in self._holds.items() if t in troubles}
         if not self._holds:
@@ -214,14 +228,22 @@ class _Series:
     def after_save(self, path: str) -> None:
         saves = [save for save in self.saves or () if save.path != path]
         if self._grade > _BAD_WEIGHTS:
-            saves.insert(0, _Save(path, self._grade, time.time(), self._bad_state))
-        self.saves = saves[:_HELD_FOR_A_TAG]
+            updates = self._course.updates if self._course else 0
+            saves.insert(0, _Save(path, self._grade, time.time(), self._bad_state, updates))
+        self.saves = saves[:_MOST_REMEMBERED]
         if self._best or self._grade == _SOUND:
             _newest[:] = self._finite_best() if self._best and self._is_dying() else [path]
         if self._size is not None:
             if self._grade > _BAD_WEIGHTS:
                 self._growth.record(self._size)
             self._put_verdict(path, self._grade)
+
+    def _condemn_since(self, update: int) -> None:
+        """A blow-up is seen only once it is far along, so earlier saves may be a part of it."""
+        for index, save in enumerate(self.saves or ()):
+            if self.saves and save.updates >= update and save.grade > _BLOWN_UP:
+                self.saves[index] = save._replace(grade=_BLOWN_UP)
+                self._put_verdict(save.path, _BLOWN_UP)
 
     def _announce(self, cause: _Trouble, description: str) -> None:
         if self._best is None:
@@ -274,7 +296,7 @@ class _Series:
         if any(variable.trainable for variable in bad):
             return _BAD_WEIGHTS, "saving weights that are not finite"
         self._bad_state = bad[0].name if bad else ""
-        if self._growth.judge(self._size, _blown_up_by_watch(saving)):
+        if self._growth.judge(self._size, self._course):
             return _BLOWN_UP, ""
         if bad:
             return _BAD_STATE, f"saving '{bad[0].name}', which is not finite"
@@ -316,7 +338,7 @@ class _Series:
             return [save for save in saves if save.time < trouble.began]
         held = {hold[0] for hold in self._holds.values() if hold}
         is_full = len(held) >= _MOST_HOLDS and roles.of(trouble.tag) != roles.LOSS
-        return [] if is_full else saves
+        return [] if is_full else saves[:_HELD_FOR_A_TAG]
 
     def _resumes_dead(self, saves: list[_Save], saving: Saving) -> bool:
         """A job that is resumed dead must not put its last saves in place of the good ones."""
@@ -374,16 +396,12 @@ class _Series:
         notes.point_to(directory, {trouble.run for trouble, held in self._holds.items() if held})
 
 
-def _blown_up_by_watch(saving: Saving) -> bool | None:
-    """As for `_Growth.judge`."""
+def _course_by_watch(saving: Saving) -> Course | None:
     if not options.current().watch:
         return None
     from .._watch import watcher
 
-    ledger.collect()
-    blown_up = watcher.blown_up_weights()
-    keys = (key for held in saving.variables if blown_up for key in variables.identities(held))
-    return next((blown_up[key] for key in keys if key in blown_up), None)
+    return watcher.course_of({key for v in saving.variables for key in variables.identities(v)})
 
 
 def _directory(path: str, saving: Saving) -> str:

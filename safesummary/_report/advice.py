@@ -72,12 +72,16 @@ def after_finding(run: RunReport, watch: Watched, blown_up: str | None) -> str:
     cause = f"Start from the {_findings(run)} above." if run.finding else _WATCH
     if run.ending == watched.BY_STOP_AFTER and run.tags:
         cause += f" It was {run.tags[0].tag} that stayed non-finite."
-    return f"{cause} {_resume(run, blown_up) or 'Found no sound checkpoint near the logs.'}"
+    resume = _resume(run, blown_up) or "Found no checkpoint near the logs that is sound."
+    return f"{cause} {resume}"
 
 
 def after_skips(run: RunReport) -> str:
     own = " What the program itself logged of those batches is not finite." if run.tags else ""
-    return f"To lose no more updates, start from the {_findings(run)} above.{own}"
+    lost = f"It lost {run.skipped_updates} of {run.updates} updates"
+    if run.skipped_updates >= run.updates:  # several batches can be left out of one update
+        lost = f"It lost {run.skipped_updates} batches"
+    return f"{lost}. To lose no more, start from the {_findings(run)} above.{own}"
 
 
 def _findings(run: RunReport) -> str:
@@ -148,4 +152,4 @@ def _none_found(onset: Onset) -> str:
     if onset.last_clean_step is None:
         return ""
     clean = names.moment(onset.last_clean_step, names.unit(onset))
-    return f"Found no sound checkpoint near the logs that dates from {clean} or before."
+    return f"Found no checkpoint near the logs that dates from {clean} or before, and is sound."

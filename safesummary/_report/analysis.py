@@ -101,7 +101,9 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         lead.tally.attempts,
     )
     found = _Found()
-    if is_open and clean:
+    # Where bad updates were not applied, a bad record does not show that the weights were bad.
+    is_dated = is_open and not (watch.has_ended_badly and watch.has_refused_updates)
+    if is_dated and clean:
         number = names.number(clean[0], onset.clock)
         limit = checkpoints.Limit(number, clean[1], lead.onset.time, watch.sound_until)
         found = _Found.before(limit, run, log)
@@ -115,7 +117,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         onset=onset,
         checkpoint=found.sound,
     )
-    if watch.has_ended_badly and not (is_open and clean):
+    if watch.ending and not is_dated:
         return _with_watchs_advice(report, watch, lambda: _Found.before(limit, run, log))
     evidence = advice.Evidence(histograms + scalars, before.leap_of_the_rate(), found.blown_up)
     text = advice.next_step(report, onset, lead.report, evidence, watch, training)
@@ -137,7 +139,7 @@ class _Found(NamedTuple):
 
 
 def _verdict(tags: list[TagReport], watch: watched.Watched, has_hidden_records: bool) -> str:
-    if tags and (tags[0].course in _OPEN or not watch.has_ended_badly):
+    if tags and (tags[0].course in _OPEN or not watch.ending):
         return tags[0].course
     if watch.ending == watched.RESTARTED:
         return "abandoned"

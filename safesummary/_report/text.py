@@ -154,7 +154,7 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 
 
 def before_table(run: RunReport) -> Iterator[str]:
-    if run.skipped_updates:
+    if run.skipped_updates and run.verdict != "survived":  # whose headline has the count
         out_of = f" of {run.updates}" if run.skipped_updates <= run.updates else ""
         yield f"  Skipped updates: {run.skipped_updates}{out_of}"
     if run.finding:

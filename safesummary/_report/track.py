@@ -90,7 +90,7 @@ class Gauge:
     Attributes:
         total: for a count, its sum over the attempts, each of which starts from 0.
         first, last: for a size, the first and the last that were finite.
-        blown_up_at: the time since which that size has been blown up, if it is.
+        blown_up_at: the time at which that size began to blow up, if it is blown up now.
     """
 
     def __init__(self) -> None:
@@ -98,13 +98,16 @@ class Gauge:
         self.first: float | None = None
         self.last = 0.0
         self.blown_up_at: float | None = None
+        self._growing_since: float | None = None
 
     def add(self, value: float, time: float) -> None:
         self.total += value - self.last if value >= self.last else value
+        is_growing = value > max(blowup.GROWING * self.last, 2 * (self.first or value))
+        self._growing_since = (self._growing_since or time) if is_growing else None
         if not blowup.has_blown_up(value, [] if self.first is None else [self.first]):
             self.blown_up_at = None
         elif self.blown_up_at is None:
-            self.blown_up_at = time
+            self.blown_up_at = self._growing_since or time
         self.first = value if self.first is None else self.first
         self.last = value
 

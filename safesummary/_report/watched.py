@@ -28,6 +28,7 @@ class Watched(NamedTuple):
         ending: one of the words above, or None if none holds.
         carried_on: whether bad updates were skipped, and the run ended well.
         is_about_training: whether a finding is, and not only about validation or predictions.
+        has_refused_updates: whether `bad_update` has kept one from being applied.
         sound_until: the time after which the variables may not have been sound.
     """
 
@@ -38,6 +39,7 @@ class Watched(NamedTuple):
     ending: str | None
     carried_on: bool
     is_about_training: bool
+    has_refused_updates: bool
     sound_until: float
 
     @property
@@ -71,6 +73,7 @@ def read(log: Log) -> Watched:
     elif resumed and not current:
         ending = RESTARTED
     texts = _to_show(current or told) + ([stop.text] if stop and stop.text else [])
+    spoiling = [found.time for found in of_training if not _is_undone(found)]
     return Watched(
         is_on=bool(tracks or log.findings),
         finding="\n\n".join(texts) or None,
@@ -79,7 +82,8 @@ def read(log: Log) -> Watched:
         ending=ending,
         carried_on=ending is None and any(findings.GOES_ON in found.text for found in current),
         is_about_training=bool(of_training),
-        sound_until=min([blown_up_at or math.inf, *map(_spoiled_at, of_training)]),
+        has_refused_updates=bool(refusals) or any(map(_is_undone, of_training)),
+        sound_until=min([blown_up_at or math.inf, *spoiling]),
     )
 
 
@@ -110,10 +114,9 @@ def _blown_up_at(tracks: list[Track], found: list[LoggedFinding]) -> float | Non
     return min(times, default=None)
 
 
-def _spoiled_at(found: LoggedFinding) -> float:
+def _is_undone(found: LoggedFinding) -> bool:
     """An update that was not applied has spoiled nothing."""
-    is_undone = findings.GOES_ON in found.text or findings.STOPS in found.text
-    return math.inf if is_undone else found.time
+    return findings.GOES_ON in found.text or findings.STOPS in found.text
 
 
 def _ends_in_skips(counter: Track) -> bool:

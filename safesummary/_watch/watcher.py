@@ -15,7 +15,7 @@ from .._live import flushing, pausing
 from .._live.sink import Sink
 from .._measure import host
 from .decide import findings
-from .decide.monitor import Decision, Monitor
+from .decide.monitor import Course, Decision, Monitor
 from .guarding import warn_on_error
 from .output import logs
 from .replay.diagnose import Diagnose
@@ -138,9 +138,9 @@ class Watcher:
         with self._lock:
             return dict(self._monitor.spoiled)
 
-    def blown_up_weights(self) -> dict[int, bool]:
+    def course(self) -> Course:
         with self._lock:
-            return self._monitor.blown_up()
+            return self._monitor.course()
 
     def _rearm_if_wanted(self) -> str:
         """Gives the reason for which `bad_update` stops the run, if there is one."""
@@ -246,9 +246,12 @@ def spoiled_weights(watchers: Sequence[Watcher] | None = None) -> dict[int, int]
     return spoiled
 
 
-def blown_up_weights() -> dict[int, bool]:
-    """By identity, the weights that have blown up, and whether that has led to a finding."""
-    return {key: told for each in _in_use() for key, told in each.blown_up_weights().items()}
+def course_of(identities: set[int]) -> Course | None:
+    """That of an optimizer which trains some of these variables: one that blew them up, if any."""
+    ledger.collect()
+    courses = [each.course() for each in _in_use()]
+    own = [course for course in courses if not identities.isdisjoint(course.identities)]
+    return max(own, key=lambda c: (c.blown_up_since is not None, c.updates), default=None)
 
 
 def updates_by(optimizers: Iterable[object]) -> int:

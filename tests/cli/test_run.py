@@ -104,3 +104,14 @@ def test_without_tensorflow_one_line_says_what_to_install():
     assert python("-c", f"{hide}; main(['demo'])").stderr == (
         "safesummary: TensorFlow is not installed; run `pip install tensorflow tensorboard`\n"
     )
+
+
+def test_the_help_shows_the_script_the_values_and_the_common_options_first():
+    shown = succeeded(command("run", "--help")).stdout
+    assert shown.startswith("usage: safesummary run [options] script.py") and "VALUE" not in shown
+    flags = [line.split()[:2] for line in shown.splitlines() if line.startswith("  --")]
+    assert flags[:3] == [
+        ["--watch", "check"],
+        ["--bad-update", "{apply,skip,stop}"],
+        ["--stop-after", "N"],
+    ]

@@ -13,7 +13,7 @@ from support import INF, IS_V1, NAN, quick_if, v1
 
 import safesummary
 import safesummary.v1
-from safesummary._core import ledger
+from safesummary._core import kept, ledger
 from safesummary._patches import checkpoints
 from safesummary._report import report
 
@@ -433,3 +433,18 @@ def test_what_earlier_releases_kept_is_still_found_and_left_alone(release, tmp_p
     safesummary.install()
     save_each(pathlib.Path(advised).parent.parent, [NAN] * 3, first=8)
     assert weight_in(os.path.dirname(advised)) == 3
+
+
+def test_a_checkpoint_with_a_nan_statistic_is_never_called_finite(tmp_path, said):
+    safesummary.install()
+    with tf.Graph().as_default(), v1.Session() as session:
+        weight = v1.get_variable("w", initializer=1.0)
+        v1.get_variable("mean", initializer=NAN, trainable=False)
+        saver = v1.train.Saver()
+        session.run(v1.global_variables_initializer())
+        saver.save(session, str(tmp_path / "m"), 1)
+        session.run(weight.assign(NAN))
+        saver.save(session, str(tmp_path / "m"), 2)
+    assert "kept the last checkpoint with finite weights, in which 'mean:0' is not," in said()[-1]
+    verdicts = kept.parse_verdicts((tmp_path / "last_finite" / "verdicts.jsonl").read_text())
+    assert verdicts["m-1"].variables == kept.NOT_FINITE and checkpoints.last_finite() is None

@@ -1,6 +1,8 @@
 """Keras' TensorBoard callback under `install()`, and the tracing functions that it uses."""
 
 import importlib.util
+import io
+import sys
 
 import numpy as np
 import pytest
@@ -226,3 +228,19 @@ def test_keras_on_jax_is_covered(tmp_path, log):
     assert log.fractions(kernel) == {0: 0, 1: 0, 2: 0.5, 3: 1}
     assert log[kernel][2][:, 2].sum() == 1 and log.fractions("epoch_loss")[3] == 1
     assert "kept the last finite checkpoint" in process.stderr
+
+
+@pytest.mark.tf2
+def test_a_message_starts_its_own_line_and_counts_epochs_as_the_progress_bar_does(log, monkeypatch):
+    terminal = io.StringIO()
+    for stream in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, stream, terminal)
+    safesummary.install(watch=True)
+    model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse", run_eagerly=True)
+    x = np.float32([1, 1, 1, np.nan, 1])
+    board = tf.keras.callbacks.TensorBoard(log.path, write_graph=False)
+    model.fit(x, x, batch_size=1, shuffle=False, verbose=1, callbacks=[board])
+    lines = [line for line in terminal.getvalue().split("\n") if "safesummary:" in line]
+    assert len(lines) > 1 and all(line.startswith("safesummary:") for line in lines)
+    assert any("'epoch_loss' is not finite at epoch 1 in" in line for line in lines)

@@ -277,3 +277,17 @@ def test_it_says_so_when_no_checkpoint_will_do(name, at, tmp_path):
     save(tmp_path / name, at)
     run = only(tmp_path / "logs")
     assert run.checkpoint is None and "Found no checkpoint near the logs" in run.advice
+
+
+def test_a_leap_of_the_learning_rate_just_before_the_onset_is_said(tmp_path):
+    rates = [0.001] * 17 + [0.5] * 13
+    steps = [event(s, loss=NAN if s >= 20 else 1, lr=rates[s]) for s in range(30)]
+    advice = only(tmp_path, steps).advice
+    assert advice.startswith("The learning rate leapt from 0.001 to 0.5 at step 17, just before")
+
+
+@pytest.mark.parametrize("earlier, is_shown", [(1e6, False), (1, True)])
+def test_growth_is_not_reported_in_a_tag_that_had_been_far_larger(earlier, is_shown, tmp_path):
+    values = [earlier, 3, *[1, 4] * 8, 900]
+    run = only(tmp_path, [event(step, noisy=value) for step, value in enumerate(values)])
+    assert bool(run.final_growth) == is_shown

@@ -5,6 +5,7 @@ import pytest
 from readings import NAN, description, reading
 
 from safesummary._watch.decide.monitor import MOST_SKIPS, Decision, Monitor
+from safesummary._watch.decide.skips import FREE_SECONDS, Causes
 
 APPLY = description()
 SKIP = description("skip")
@@ -82,3 +83,36 @@ def test_a_sustained_blow_up_gives_one_warning(monitor):
     decisions = [monitor.observe(APPLY, reading(n, weight=x)) for n, x in enumerate(sizes, 1)]
     (warning,) = filter(None, (decision.warning for decision in decisions))
     assert warning.startswith("training has been blowing up for 5 updates, though update 11 is")
+
+
+def test_skips_are_counted_aloud_each_time_that_they_have_doubled(monitor):
+    warnings = [skip(monitor, 2 * number).warning for number in range(1, 97)]
+    counts = [int(warning.split()[0]) for warning in warnings if warning]
+    assert counts == [2, 4, 8, 16, 32, 64]
+
+
+def test_the_updates_of_one_step_count_as_one_in_a_row(monitor):
+    skip(monitor, 1, alarm=True)
+    for number in range(2, 2 * MOST_SKIPS):
+        monitor.observe(SKIP._replace(repeats=True), reading(number, NAN, skipped=True))
+    assert monitor.rearm() == ""
+
+
+def test_a_weight_that_was_infinite_from_the_start_is_meant():
+    monitor = Monitor()
+    monitor.begin(SKIP, np.array([np.inf]))
+    assert monitor.observe(SKIP, reading(1, weight=np.inf)).case is None
+    assert not monitor.stop_reason
+    assert monitor.observe(SKIP, reading(2, weight=NAN)).case and monitor.stop_reason
+
+
+def test_replays_of_a_known_cause_stop_when_they_have_used_their_time():
+    causes = Causes()
+    alike = reading(1, NAN)
+    replays = 0
+    while causes.is_worth_a_replay(SKIP, alike, now=0.0):
+        causes.is_new("x", seconds=FREE_SECONDS / 4)
+        replays += 1
+    assert replays == 5
+    assert causes.is_worth_a_replay(SKIP, reading(2, np.inf), now=0.0)
+    assert causes.is_worth_a_replay(SKIP, alike, now=1000.0)

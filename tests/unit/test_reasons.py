@@ -30,8 +30,16 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Mul", [[0], [-INF]], "0 times Inf is NaN"),
     ("Exp", [[100]], "the result overflows float32, which ends at 3.4028e+38"),
     ("Mean", [[], [0]], "its input was empty, and the mean of no values is NaN"),
-    ("Cholesky", [[[1, 2], [2, 1]]], "the matrix is not positive definite"),
-    ("Softmax", [[[0, 1], [-INF, -INF]]], "a whole row of its input was -Inf, at [1]"),
+    (
+        "Cholesky",
+        [[[1, 2], [2, 1]]],
+        "the matrix is not positive definite: its lowest eigenvalue is -1",
+    ),
+    (
+        "Softmax",
+        [[[0, 1], [-INF, -INF]]],
+        "a whole row of its input was -Inf, at [1]: all of that row is masked",
+    ),
     # No reason is given that the inputs do not show.
     ("Log", [[1, 2]], None),
     ("Erfinv", [[-0.5, 0.5]], None),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-from watching import ONES, holds, keras, root, stepper, text, tf2, watched
+from watching import ONES, fit_layers, holds, keras, root, stepper, table, text, tf2, watched
 
 import safesummary
 
@@ -26,12 +26,51 @@ def test_a_blow_up_that_one_batch_began_names_that_batch():
 
 
 @tf2
-def test_a_spike_is_stated_and_a_rate_of_0_is_not_blamed(said):
+def test_a_past_spike_is_left_out_of_a_finding_that_it_does_not_bear_on(said):
     step = stepper(root)
     for scale in (1, 1e26, 1, -1):
         step(np.float32(scale) * ONES)
-    holds("with a peak of N at update 2.", "The weights had not blown up")
-    assert "learning rate" not in text() and len(said()) == 1
+    assert text().endswith("is NaN.\n  The batch and the weights were finite.")
+    assert len(said()) == 1
+
+
+@tf2
+def test_a_spike_before_an_overflow_is_stated_and_a_rate_of_0_is_not_blamed():
+    step = stepper(tf.square)
+    for scale in (1, 1e13, 1, 1e20):
+        step(np.float32(scale) * ONES)
+    holds("with a peak of N at update 2.")
+    assert "learning rate" not in text()
+
+
+@tf2
+def test_targets_that_leave_the_loss_unbounded_are_not_put_down_to_the_rate():
+    x = np.abs(table(64))
+    layers = [keras.layers.Dense(8, "relu") for _ in range(2)] + [keras.layers.Dense(1, "sigmoid")]
+    fit_layers(layers, x, loss="binary_crossentropy", y=255.0 * (x[:, :1] > 0.3), epochs=3)
+    holds("so it seems to have no lower bound.", "a cross-entropy needs them from 0 to 1")
+    assert "too high" not in text()
+
+
+@tf2
+def test_the_layer_in_which_finite_values_leap_is_named():
+    x = np.abs(table(64))
+    x[:, 1] = np.arange(64) >= 32
+    scale = keras.layers.Normalization(name="scale")
+    scale.adapt(x[:32])
+    fit_layers([scale, keras.layers.Dense(1)], x)
+    holds(" to N in layer 'scale' (Normalization), in its op RealDiv")
+    assert "too high" not in text()
+
+
+@tf2
+def test_a_rate_that_has_leapt_is_blamed_rather_than_the_batch():
+    optimizer = keras.optimizers.SGD(0.01)
+    step = stepper(tf.square, optimizer=optimizer)
+    for rate in [0.01] * 5 + [1e4] * 6:
+        optimizer.learning_rate.assign(rate)
+        step(ONES)
+    holds("The learning rate is too high: it leapt from 0.01 to N at update 6.")
 
 
 @tf2

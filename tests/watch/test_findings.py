@@ -47,9 +47,6 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
           Its input was from 0 to 0.983, and the gradient of sqrt at 0 is infinite.
           The result is bad only in row 1 of 4.
           The batch, the weights and the loss were finite.
-          The weights had not blown up: their norm went from 1.41 to 1.41 by update 2, at a learning rate of 0.01.
-          The gradient norm went from 0.321 to 0.325.
-          In a log that counts from 0, this update is step 2, and its epoch is step 0.
     """)
     _, dropped = status = safesummary.status()
     (finding,) = status.findings

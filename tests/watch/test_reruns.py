@@ -57,7 +57,7 @@ def test_the_report_does_not_advise_watch_for_the_evaluation_of_a_watched_run(lo
     held_out = NAN * table(), np.ones([16, 1])
     fit_layers([keras.layers.Dense(1)], table(), validation_data=held_out, callbacks=[callback])
     _, evaluation = safesummary.report(log.path).runs
-    assert evaluation.advice.startswith("Every update that --watch checked was finite")
+    assert evaluation.advice.startswith("Start from the finding above, which is not about a")
     assert "finds the cause" not in evaluation.advice
 
 

@@ -25,7 +25,7 @@ def test_the_run_is_that_of_stock_without_the_bad_batches(seed, tmp_path):
     found, steps = stateful.run(program, True, tmp_path / "skipping")
 
     assert list(found) == list(expected)
-    tolerance = 2e-4 if "XLA" in program.way else 0
+    tolerance = 2e-4 if "XLA" in program.way else 2e-6  # a watched step may be fused otherwise
     for name in expected:
         where = f"{name} of {program}"
         np.testing.assert_allclose(found[name], expected[name], tolerance, tolerance, err_msg=where)
@@ -35,3 +35,4 @@ def test_the_run_is_that_of_stock_without_the_bad_batches(seed, tmp_path):
     assert status.skipped_updates == steps - sound_steps, program
     assert status.findings and len(status.findings) <= len(set(program.faults.values())) + 1
     assert all(finding.text.endswith("training goes on.") for finding in status.findings), program
+    assert program.way == "eager fit" or "unknown" not in [x.origin for x in status.findings]

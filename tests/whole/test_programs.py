@@ -135,8 +135,15 @@ def test_a_program_written_against_0_2_0_gets_the_same_results(log):
     assert found == json.loads((ROOT / "tests/fixtures/0.2.0/program.json").read_text())
 
 
-def test_the_logs_that_0_2_0_wrote_of_it_get_the_same_report():
-    logs = ROOT / "tests" / "fixtures" / "0.2.0"
+@pytest.mark.tf2
+def test_a_program_written_against_0_3_0_gets_the_same_results(log):
+    found = json.loads(succeeded(python(PROGRAMS / "against_0_3.py", log.path)).stdout)
+    assert found == json.loads((ROOT / "tests/fixtures/0.3.0/program.json").read_text())
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_the_logs_that_a_release_wrote_of_its_program_get_the_same_report(release):
+    logs = ROOT / "tests" / "fixtures" / release
     now = json.loads(safesummary.report(logs).to_json())["runs"]
     then = json.loads((logs / "report.json").read_text())
     for run in then:

@@ -128,6 +128,8 @@ def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> Iterator[str
         spoiled.append(culprit.name)
     if spoiled:
         yield f"{done}, but {left_spoiled(spoiled)}."
+    elif case.history.has_blown_up() and diagnosis.cause and diagnosis.cause.is_overflow:
+        yield f"{done}, but that cannot cure weights that have blown up."
     elif case.aftermath.has_own_check:
         yield f"{done}, but the step has a check of its own that raises if it meets NaN or Inf."
     else:

@@ -103,15 +103,33 @@ class History:
             rate = "" if self.has_grown() or self.has_blown_up() else rate
             yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
 
+    def blown_up_since(self) -> int | None:
+        """The number of the update with which the weights began to blow up, if they have."""
+        return self.points[self._onset()].number if self.points and self.has_blown_up() else None
+
+    def _onset(self) -> int:
+        """The index of the point at which the blow-up began."""
+        sizes = self._weights()
+        if len(sizes) == 1:
+            return 0
+        usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
+        index = len(sizes) - 1
+        while index > 1:
+            earlier = sizes[index - 1]
+            is_growing = earlier > max(blowup.GROWING * sizes[index - 2], _NOTABLE * usual)
+            if not (is_growing or blowup.has_blown_up(earlier, [usual])):
+                break
+            index -= 1
+        return index - (len(sizes) - len(self.points))
+
     def _blow_up(self, rate: str, has_other_cause: bool) -> Iterator[str]:
         sizes = self._weights()
         last = self.points[-1]
         if len(sizes) == 1:
             yield f"{BLOWN_UP} to a norm of {last.weights:.3g}{rate}."
             return
-        usual = min(blowup.usual(sizes[:-1]), sizes[0] * blowup.FACTOR)
-        calm = max(n for n, size in enumerate(sizes[:-1]) if size <= _NOTABLE * usual or not n)
-        onset = calm + 1 - (len(sizes) - len(self.points))
+        onset = self._onset()
+        calm = onset - 1 + len(sizes) - len(self.points)
         first = self.points[onset]
         span = f"updates {first.number} to" if first is not last else "update"
         yield (

@@ -38,6 +38,19 @@ class Decision(NamedTuple):
     warning: str | None = None
 
 
+class Course(NamedTuple):
+    """How far some weights have got, for the keeper of checkpoints.
+
+    Attributes:
+        blown_up_since: the update with which they began to blow up, if they have.
+    """
+
+    identities: set[int]
+    updates: int
+    blown_up_since: int | None
+    has_finding: bool
+
+
 class _Inquiry:
     """Picks the one update that may get a finding, until the check is armed again.
 
@@ -145,10 +158,10 @@ class Monitor:
             warning=decision.warning or self._warning(reading),
         )
 
-    def blown_up(self) -> dict[int, bool]:
-        """By identity, the weights if they have blown up, and whether that has led to a finding."""
-        found = self._identities if self._history.has_blown_up() else ()
-        return {identity: self._has_finding for identities in found for identity in identities}
+    def course(self) -> Course:
+        identities = {key for keys in self._identities for key in keys}
+        since = self._history.blown_up_since()
+        return Course(identities, self._latest_number(), since, self._has_finding)
 
     def wants_rearming(self) -> bool:
         return bool(self.stop_reason) or self._inquiry.wants_evidence

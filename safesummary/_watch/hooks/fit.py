@@ -135,9 +135,10 @@ def end_batch(stock: Callable[..., None], callbacks: Any, batch: int, logs: Logs
 
 def end_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, logs: Logs = None) -> None:
     running = _fit_of(callbacks)
-    if running and running.logs:
+    if running:
         ledger.collect()
         _stop_if_diverged(running.model)  # or a backup would take this epoch for done
+    if running and running.logs:
         with warn_on_error("left a skipped batch in this epoch's logs"):
             running.logs.correct(logs or {})
     stock(callbacks, epoch, logs)

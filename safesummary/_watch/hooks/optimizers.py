@@ -6,12 +6,13 @@ import threading
 from typing import Any, Callable, Sequence, Union
 
 from ... import _tf
-from ..._tf import devices, tf
+from ..._tf import devices, tf, v1
 from ..._tf.training import optimizers
 from ..._tf.training.optimizers import Optimizer, Weight
 from ..guarding import building, cannot_watch, is_wanted, unwatched
 from ..replay import origins
-from ..step import by_hand, update
+from ..step import by_hand, journal, update
+from ..step.differentiations import Differentiations
 from ..step.eager import EagerUpdate
 from ..step.session_graph import SessionUpdate
 from ..step.traced import TracedUpdate
@@ -61,8 +62,10 @@ def apply_gradients(
 
 
 def scale_loss(stock: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-    """From now on, gradients that overflow must reach their optimizer, which lowers the scale."""
-    by_hand.seen.loss_scale |= getattr(optimizer, "dynamic", True)
+    """This step's gradients must reach their optimizer if they overflow, to lower the scale."""
+    is_eager = tf.executing_eagerly()
+    step = journal.current() if is_eager else Differentiations.of(v1.get_default_graph())
+    step.is_scaled |= getattr(optimizer, "dynamic", True)
     return stock(optimizer, *args, **kwargs)
 
 

@@ -23,6 +23,12 @@ Diagnose = Callable[[], Diagnosis]
 """A replay that is ready to be run, if its update turns out to need a finding."""
 
 
+UNSEEN = Diagnosis(
+    obstacle="They were already so when the optimizer got them, and watch did not see them made.",
+    is_from_elsewhere=True,
+)
+
+
 class Suspect(NamedTuple):
     """A checked tensor that was not finite. `kind` is as a `Diagnosis` has it in `suspect`."""
 
@@ -38,6 +44,9 @@ def of_graph(
     `given` is as for `Replay.run_plan`.
     """
     sources = _sources(plan, given)
+    is_captured = (x.op.type == "Placeholder" and x.name not in given for _, x in suspects)
+    if suspects and all(is_captured):  # by a branch or a function, from the graph around it
+        return UNSEEN
     # The backward pass may have spoiled many gradients, and the earliest is closest to the cause.
     ordered = sorted(suspects, key=_order_in_the_graph)
 

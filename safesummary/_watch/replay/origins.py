@@ -132,7 +132,9 @@ def note_fit_batch(data: Any, parts: NamedParts) -> None:
 
 
 def note_given_batches(batches: Sequence[Any]) -> None:
-    state_of(v1.get_default_graph(), _GraphOrigins).given_batches = batches
+    noted = state_of(v1.get_default_graph(), _GraphOrigins)
+    noted.given_batches = batches
+    noted.fit_batches.clear()  # one function may hold several steps
 
 
 def parts_of_batch(data: Any) -> NamedParts:
@@ -168,7 +170,8 @@ def batch_of(graph: Graph) -> tuple[Any, dict[str, str]]:
     noted = state_of(graph, _GraphOrigins)
     given = noted.given_batches
     parts: NamedParts
-    if len(given) > 1 and not tf.distribute.has_strategy():  # the check is for all replicas
+    is_in_replica = tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
+    if len(given) > 1 and not is_in_replica:  # the check is for all replicas
         batch = list(given)
         named = enumerate(map(parts_of_batch, given))
         parts = [(f"replica {at}'s {name}", part) for at, own in named for name, part in own]

@@ -12,11 +12,10 @@ from .pending_gradients import BadGradients
 
 
 class Seen:
-    """Whether the process has computed gradients, called an optimizer, and scaled a loss."""
+    """Whether the process has computed any gradients, and whether it has called any optimizer."""
 
     gradients = False
     update = False
-    loss_scale = False
 
 
 seen = Seen()

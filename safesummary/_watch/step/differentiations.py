@@ -44,11 +44,13 @@ class Differentiations:
 
     Attributes:
         is_compiled: whether they were made under XLA.
+        is_scaled: whether an optimizer has multiplied a loss by its dynamic scale.
         unused_tapes: the `id`s of the tapes that have been opened, and have given no gradients.
     """
 
     def __init__(self) -> None:
         self.is_compiled = False
+        self.is_scaled = False
         self.unused_tapes: set[int] = set()
         self._all: list[Differentiation] = []
         self._checked: set[int] = set()

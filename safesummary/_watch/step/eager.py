@@ -36,10 +36,6 @@ from .pending_gradients import BadGradients, Pending, Taped, Waiting
 from .tally import EagerTally
 from .update import Update, describe
 
-_UNSEEN = Diagnosis(
-    obstacle="They were already so when the optimizer got them, and watch did not see them made.",
-    is_from_elsewhere=True,
-)
 _CHANGED = Diagnosis(
     obstacle="They were finite when the tape gave them, so look at what is done to them after that."
 )
@@ -178,7 +174,7 @@ def _suspects(update: Update) -> list[diagnose.Suspect]:
 
 
 def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose) -> BadGradients:
-    update = update._replace(may_overflow=by_hand.seen.loss_scale)
+    update = update._replace(may_overflow=journal.current().is_scaled)
     mode = "skip" if options.current().bad_update == "skip" else "apply"
     judgement = check.judge(update, CheckState(number=earlier_calls), mode, alone=True)
     reading = Reading.parse(check.record_of(update, judgement), len(update.weights))
@@ -276,7 +272,7 @@ class EagerUpdate:
         if np.isfinite(check.half_squares(self._update.gradients)).all():
             is_finite = np.isfinite(check.half_squares([], self._update.state)).all()
             return Diagnosis() if is_finite else _OUTSIDE_THE_TAPE
-        return _CHANGED if waiting.taped else _UNSEEN
+        return _CHANGED if waiting.taped else diagnose.UNSEEN
 
 
 def _look_at(handles: Sequence[Handle], weights: Sequence[Variable]) -> Aftermath:

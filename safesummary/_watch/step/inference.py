@@ -170,7 +170,11 @@ class Inference:
 
 def _is_repeated(finding: Finding, earlier: Finding) -> bool:
     """Whether an earlier finding outside training was about the same variable or op."""
-    return earlier.where != "training" and finding[3:8] == earlier[3:8]
+
+    def cause(found: Finding) -> tuple[object, ...]:  # a stock layer's line is that of the call
+        return found.origin, found.culprit, found.layer or (found.file, found.line)
+
+    return earlier.where != "training" and cause(finding) == cause(earlier)
 
 
 def _is_bad(suspects: Sequence[Suspect]) -> Tensor:

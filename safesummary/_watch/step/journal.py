@@ -88,6 +88,7 @@ class Journal:
         is_bounded: whether the step is a call of `strategy.run`.
         is_bad: whether a tape of the step has given gradients that are not finite.
         is_skipped: whether an update of the step was.
+        is_scaled: whether an optimizer has multiplied its loss by a dynamic scale.
         unapplied: the weights of each computation of gradients that no update has had yet.
     """
 
@@ -106,6 +107,7 @@ class Journal:
         self.optimized: Writes | None = None
         self.is_bad = False
         self.is_skipped = False
+        self.is_scaled = False
         self.has_gradients = False
         self.has_updated = False
         self.unapplied: list[frozenset[int]] = []

@@ -18,7 +18,7 @@ from ..replay import diagnose, plan
 from ..replay.diagnose import Suspect
 from ..types import GRADIENTS, STATE, Aftermath, Diagnosis, Reading
 from ..watcher import Watcher
-from . import by_hand, check, histograms, session_state, state
+from . import check, histograms, session_state, state
 from .differentiations import Differentiations
 from .session_graph import Fetches, SessionUpdate, WatchedGraph, needs_feed_or_has_effect
 from .session_state import Kept, Run, SessionInspection, Write
@@ -242,7 +242,7 @@ def _judged(graph: Graph, written: list[Write], due: list[SessionUpdate]) -> lis
     losses = [update.update.loss for update in due if update.update.loss is not None]
     suspects = state.fed_by_the_batch(graph, short_of=losses) if written else set()
     suspects -= {op for update in due for op in update.checked_writers}
-    if due or by_hand.seen.loss_scale:
+    if due or Differentiations.of(graph).is_scaled:
         suspects -= Differentiations.of(graph).users()
     exposed = (write for write in written if not suspects.isdisjoint(write.writers))
     return [write for write in exposed if state.can_spoil_a_step(write.variable)]

@@ -144,7 +144,8 @@ class _UnappliedGradients:
         self._step = TracedStep.of(update.graph)
         is_beside_update = self._step.has_updated()  # as when gradients are only logged
         if not is_beside_update:
-            update = self._step.with_state(update)._replace(may_overflow=by_hand.seen.loss_scale)
+            is_scaled = Differentiations.of(update.graph).is_scaled
+            update = self._step.with_state(update)._replace(may_overflow=is_scaled)
         self._description = describe(update, None)._replace(stage=GRADIENTS)
         self._clock = progress.Clock()
         can_skip = self._description.options.bad_update != "apply"
