@@ -1,1 +1,1 @@
-"""What logging costs, against stock TensorFlow in the same run. See docs/performance.md."""
+"""What logging costs, against stock TensorFlow in the same run. See README.md here."""

@@ -22,6 +22,7 @@ SECTIONS = (
     "graph_build",
     "training",
     "watch",
+    "keras_calls",
     "saves",
     "soak",
     "report",
@@ -45,8 +46,9 @@ def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
         return []
     if section == "first_epoch":
         return [{"mode": mode, "tensors": 5 if quick else 200} for mode in ("eager", "function")]
-    if section in ("training", "watch"):
-        return [{"model": model} for model in ("convolutional", "transformer")]
+    if section in ("training", "watch", "keras_calls"):
+        models = ("convolutional",) if quick else ("convolutional", "transformer")
+        return [{"model": model} for model in models]
     if section == "soak":
         return [{"steps": 500 if quick else 100_000, "faulty": faulty} for faulty in (False, True)]
     return [{}]

@@ -14,11 +14,19 @@ TITLES = {
     "graph_build": "A v1 graph",
     "training": "Training step",
     "watch": "A healthy step under watch",
+    "keras_calls": "Keras' calls under watch",
     "saves": "Saving a checkpoint",
     "report": "safesummary report",
     "steps": "One training step",
     "session": "One step of a Session",
 }
+
+
+def _over_rival(row):
+    if "over_rival" not in row:
+        return ""
+    median, low, high = (f"{ratio - 1:+.1%}" for ratio in row["over_rival"])
+    return f"{median} over {row['rival']} ({low} to {high})"
 
 
 def markdown(results):
@@ -31,6 +39,7 @@ def markdown(results):
         for heading, key, cell in (
             (title, "ms", _time),
             (f"{title}: first call, ms", "first_ms", lambda row: _number(row.get("first_ms"))),
+            (f"{title}: over its rival in the same round", "over_rival", _over_rival),
             (f"{title}: extra memory, MB", "extra_mb", _memory),
         ):
             if any(key in row for row in rows):

@@ -25,6 +25,7 @@ CASES = [  # the section, a pattern for its cases, the rival, what is compared, 
     ("training", ".* every 100$", "no logging", "ms", 1 / 1.01),
     ("watch", "", "unwatched", "ms", 1 / 1.03),
     ("watch", "", "unwatched", "first_ms", 1 / 2),
+    ("keras_calls", ".*(evaluate|predict)", "unwatched", "ms", 1 / 1.03),
     ("saves", "", "stock", "ms", 1 / 1.5),
 ]
 # fmt: on

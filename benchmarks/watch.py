@@ -22,8 +22,8 @@ OPTIONS = {
     "skip": {"bad_update": "skip"},
     "check_numerics": {"disable": True},
 }
-ROUNDS = 33
-ROUND_SECONDS = 0.2
+ROUNDS = 101
+ROUND_SECONDS = 0.1
 
 
 @contextlib.contextmanager
@@ -56,9 +56,31 @@ def stepper(network, batch, jit, wrap=None):
     return lambda: step(batch)
 
 
-def _seconds(contender, step, repeat=1):
+def seconds(contender, step, repeat=1):
     with _as(contender):
         return timing.seconds(step, repeat, resources.sync)
+
+
+def compare(steps, rounds, repeat=1):
+    """Times the contenders in turn, and compares each with the others of the same round."""
+    names = list(steps)
+    times = {name: [] for name in names}
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            times[name].append(1e3 * seconds(name, steps[name], repeat))
+    for name, own in times.items():
+        rival = "safesummary" if name == "skip" else "unwatched"
+        ratios = {"over_unwatched": _ratio(own, times["unwatched"])[0]}
+        if name != "unwatched":
+            ratios.update(rival=rival, over_rival=_ratio(own, times[rival]))
+        yield {"contender": name, **ratios, **timing.summarise(own)}
+
+
+def _ratio(own, others):
+    """The median of the ratios, and the ends of its 95% confidence interval."""
+    ratios = sorted(one / other for one, other in zip(own, others))
+    outside = max(0, round(len(ratios) / 2 - 0.98 * len(ratios) ** 0.5) - 1)
+    return statistics.median(ratios), ratios[outside], ratios[-1 - outside]
 
 
 def measure(logdir, quick, model, ways=tuple(WAYS)):
@@ -67,21 +89,12 @@ def measure(logdir, quick, model, ways=tuple(WAYS)):
     with safesummary.install(watch=True), safesummary.create_file_writer(logdir).as_default():
         for way in ways:
             # So that no contender pays for starting TensorFlow or safesummary.
-            _seconds("safesummary", stepper(network, batch, False, WAYS[way]))
+            seconds("safesummary", stepper(network, batch, False, WAYS[way]))
             names = [name for name in OPTIONS if not way or name != "check_numerics"]
             steps = {name: stepper(network, batch, False, WAYS[way]) for name in names}
-            first = {name: _seconds(name, step) for name, step in steps.items()}
-            repeat = max(1, round(ROUND_SECONDS / _seconds("unwatched", steps["unwatched"])))
-            times = {name: [] for name in names}
-            for turn in range(1 if quick else ROUNDS):
-                for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                    times[name].append(1e3 * _seconds(name, steps[name], repeat))
-            for name, own in times.items():
-                ratios = [one / other for one, other in zip(own, times["unwatched"])]
-                yield {
-                    "case": f"{model} ({size}){way}",
-                    "contender": name,
-                    "first_ms": 1e3 * first[name],
-                    "over_unwatched": statistics.median(ratios),
-                    **timing.summarise(own),
-                }
+            first = {name: seconds(name, step) for name, step in steps.items()}
+            repeat = max(1, round(ROUND_SECONDS / seconds("unwatched", steps["unwatched"])))
+            rounds = 1 if quick else ROUNDS
+            for row in compare(steps, rounds, repeat):
+                case = f"{model} ({size}){way}"
+                yield {"case": case, "first_ms": 1e3 * first[row["contender"]], **row}

@@ -5,6 +5,7 @@ import re
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES.append(ROOT / "benchmarks" / "README.md")
 
 
 def blocks(page, language):

@@ -16,6 +16,9 @@ from safesummary._tf import devices
 
 from .bundles import BUCKETS, MANY, SHIPPED, STEPS
 
+WIDE = "8.5 MB of weights"
+FOR_MEMORY = {"unwatched": {}, "watched": {"watch": True}, "skipping": {"bad_update": "skip"}}
+
 
 def stablehlo(body, *specs):
     function = tf.function(lambda *tensors: body(*tensors), jit_compile=True, autograph=False)
@@ -42,9 +45,10 @@ def programs(size, dtype):
     yield "stock", stablehlo(lambda values: summary_v2._buckets(values, BUCKETS), values)
 
 
-def step(logs):
+def step(logs, widths=(256,)):
     """A small training step, as StableHLO. `logs` gets the loss, the gradients and the step."""
-    layers = [keras.Input([64]), keras.layers.Dense(256, "relu"), keras.layers.Dense(1)]
+    hidden = [keras.layers.Dense(width, "relu") for width in widths]
+    layers = [keras.Input([64]), *hidden, keras.layers.Dense(1)]
     network = keras.Sequential(layers)
     optimizer = keras.optimizers.Adam()
     weights = network.trainable_variables
@@ -84,6 +88,9 @@ def steps():
             found["logged under record_if"] = step(sometimes)
             with safesummary.install(watch=True):
                 found["watched"] = step(lambda *_: None)
+            for name, options in FOR_MEMORY.items():
+                with safesummary.install(**options):
+                    found[f"{WIDE}, {name}"] = step(lambda *_: None, widths=[512] * 9)
         writer.close()
     if safesummary.status().dropped:
         raise SystemExit("Summaries were dropped, so these are not the steps that would run.")

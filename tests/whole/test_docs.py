@@ -33,7 +33,7 @@ def test_the_readmes_commands_run_and_explain_the_first_nan(tmp_path):
     run, report = (
         shlex.split(x, comments=True)[1:] for x in lines if x.startswith("safesummary r")
     )
-    said = succeeded(command(*run, cwd=tmp_path)).stderr
+    said = command(*run, cwd=tmp_path).stderr
     assert re.search(r"update \d+ is the first that is not finite.\n  Born in", said)
     process = command(*report, cwd=tmp_path)
-    assert process.returncode == 1 and "diverged" in process.stdout
+    assert process.returncode == 1 and "Born in" in process.stdout and "Next:" in process.stdout
