@@ -5,7 +5,8 @@ import tensorflow as tf
 from watching import ONES, WRAPS, every_way, finding, holds, keras, root, tf2, two_ways, watched
 
 import safesummary
-from safesummary._watch.step import by_hand
+from safesummary._tf.training import variables
+from safesummary._watch.step import by_hand, pending_gradients
 
 pytestmark = watched
 
@@ -152,3 +153,13 @@ def test_each_of_two_models_is_blamed_for_its_own_op(wrap, apply_in):
         train_log(gradients[1])
         train_root(gradients[0])
     assert [found.culprit for found in safesummary.status().findings] == ["Log", "Sqrt"]
+
+
+@tf2
+def test_gradients_of_weights_that_are_gone_are_not_given_to_their_successors(monkeypatch):
+    monkeypatch.setattr(variables, "identities", lambda variable: [1])  # as when an `id` is reused
+    weight = tf.Variable(1.0)
+    pending_gradients.of_tapes([weight]).add(True, None)
+    assert pending_gradients.of_tapes([weight]).waiting.calls == 1
+    del weight
+    assert pending_gradients.take([[1]]) == []

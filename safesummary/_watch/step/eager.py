@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from typing import Any, Callable, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -137,12 +137,11 @@ def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Var
     """Checks the gradients that a tape has given, and leaves them to wait for their update."""
     by_hand.seen.gradients = True
     writer_thread.catch_up_if_busy()  # an earlier traced update must not take these gradients
-    identities = list(map(variables.identities, found.sources))
-    pending = pending_gradients.of_tapes(identities)
+    pending = pending_gradients.of_tapes(found.sources)
     earlier = pending.waiting
     writes = journal.current()
     writes.has_gradients = True
-    writes.unapplied.append(_flat(identities))
+    writes.unapplied.append(pending_gradients.flat(map(variables.identities, found.sources)))
     loss = None if found.loss is None else tf.stop_gradient(found.loss)
     update = found.as_update()._replace(state=writes.own.judged())
     suspects = _suspects(update)
@@ -182,10 +181,6 @@ def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose
     return BadGradients(description, reading, replay, progress.eager_clock(GRADIENTS).read())
 
 
-def _flat(identities: Iterable[Sequence[int]]) -> frozenset[int]:
-    return frozenset(key for keys in identities for key in keys)
-
-
 class EagerUpdate:
     """Making one judges the update. Then `apply`, `finish` and `end` are called in turn."""
 
@@ -202,7 +197,7 @@ class EagerUpdate:
         self._waiting = next((waiting for waiting in tapes if waiting.first_bad), latest)
         self._writes = journal.current()
         self._step = step_of(self._writes)
-        own = _flat(identities)
+        own = pending_gradients.flat(identities)
         self._writes.unapplied = [keys for keys in self._writes.unapplied if own.isdisjoint(keys)]
         # A GAN's last update judges the state for both.
         judged = [] if self._writes.unapplied else self._writes.judged()

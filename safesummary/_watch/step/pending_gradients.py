@@ -16,6 +16,8 @@ from typing import Iterable, NamedTuple, Sequence
 from ..._core import ledger
 from ..._live import pausing
 from ..._live.sink import Sink
+from ..._tf.training import variables
+from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
 from ..replay.diagnose import Diagnose
 from ..stores import Stores
@@ -77,11 +79,16 @@ class Pending:
         stores: where the checks in those functions keep their state and their evidence.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, weight: Variable) -> None:
+        self._weight = weakref.ref(variables.unwrapped(weight))
         self.stores = Stores()
         self.waiting = Waiting()
         self._is_evidence_spent = False
         self._generation = ledger.generation()
+
+    def is_orphaned(self) -> bool:
+        """Whether its weights are gone, so that other variables may now have their identities."""
+        return self._weight() is None
 
     def add(self, is_bad: bool, bad: BadGradients | None, taped: Taped | None = None) -> None:
         """Notes one more computation. Only the first that `is_bad` comes with its replay."""
@@ -136,15 +143,13 @@ _by_key: weakref.WeakValueDictionary[_Key, Pending] = weakref.WeakValueDictionar
 _of_latest_tapes: collections.OrderedDict[_Key, Pending] = collections.OrderedDict()
 
 
-def of_functions(identities: Identities) -> Pending:
-    with _lock:
-        return _by_key.setdefault(_Key(_flat(identities), None), Pending())
+def of_functions(weights: Sequence[Variable]) -> Pending:
+    return _pending(weights, None)[1]
 
 
-def of_tapes(identities: Identities) -> Pending:
-    key = _Key(_flat(identities), threading.get_ident())
+def of_tapes(weights: Sequence[Variable]) -> Pending:
     with _lock:
-        pending = _by_key.setdefault(key, Pending())
+        key, pending = _pending(weights, threading.get_ident())
         _of_latest_tapes[key] = pending
         _of_latest_tapes.move_to_end(key)
         if len(_of_latest_tapes) > _MOST_TAPES:
@@ -152,16 +157,26 @@ def of_tapes(identities: Identities) -> Pending:
     return pending
 
 
+def _pending(weights: Sequence[Variable], thread: int | None) -> tuple[_Key, Pending]:
+    key = _Key(flat(map(variables.identities, weights)), thread)
+    with _lock:
+        pending = _by_key.get(key)
+        if pending is None or pending.is_orphaned():
+            pending = Pending(weights[0])
+            _by_key[key] = pending
+    return key, pending
+
+
 def take(identities: Identities, thread: int | None = None) -> list[Waiting]:
     """What waits for any of these weights. An eager update leaves other threads' tapes alone."""
     if not _by_key:
         return []
-    weights = _flat(identities)
+    weights = flat(identities)
     with _lock:
         found = [
             (key, pending)
             for key, pending in list(_by_key.items())
-            if not weights.isdisjoint(key.weights)
+            if not (weights.isdisjoint(key.weights) or pending.is_orphaned())
             if thread is None or key.thread in (None, thread)
         ]
         for key, _ in found:
@@ -200,5 +215,5 @@ def traced_back(own: Diagnose, taken: Sequence[Waiting]) -> Diagnose:
     return diagnose
 
 
-def _flat(identities: Identities) -> frozenset[int]:
+def flat(identities: Identities) -> frozenset[int]:
     return frozenset(itertools.chain.from_iterable(identities))

@@ -140,7 +140,7 @@ class _UnappliedGradients:
 
     def __init__(self, update: Update, is_applied_by_hand: bool) -> None:
         by_hand.seen.gradients = True
-        self._pending = pending_gradients.of_functions(map(variables.identities, update.weights))
+        self._pending = pending_gradients.of_functions(update.weights)
         self._step = TracedStep.of(update.graph)
         is_beside_update = self._step.has_updated()  # as when gradients are only logged
         if not is_beside_update:
