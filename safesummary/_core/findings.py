@@ -10,7 +10,12 @@ from typing import Any, Mapping, NamedTuple
 GOES_ON = ", and training goes on."
 STILL_HOLDS = "NaN or Inf is still in "
 BLOWN_UP = "The weights had blown up"
-NO_UPDATE = "No update is made there, so nothing was skipped or stopped."
+OUTSIDE_TRAINING = {
+    "validation": "the validation loss",
+    "evaluate": "the loss of evaluate",
+    "predict": "predict gives NaN",
+}
+"""How a finding begins, by its `where`."""
 STOPS = ", and training stops."
 STOPPING = "stopping: "
 ELSEWHERE = "see the findings of the other workers"

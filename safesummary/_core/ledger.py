@@ -302,7 +302,9 @@ def say_digest() -> None:
             f"this run logged non-finite values: {name_first_tags(logged)}. "
             "`safesummary report LOGDIR` shows where they began."
         )
-    if seen.skipped_updates:
+    if seen.skipped_updates and options.current().bad_update == "stop":
+        say(f"this run met a bad update, so {seen.skipped_updates} in all were not applied.")
+    elif seen.skipped_updates:
         say(f"this run skipped {seen.skipped_updates} of its updates, as `bad_update` asked.")
     elif seen.findings and not logged:
         first = seen.findings[0]

@@ -47,10 +47,12 @@ def next_step(
             "design; for any other tag, look at the batches of those steps."
         )
     if lead.isolated:
-        return (
-            f"The loss stayed finite, so look at how {lead.tag} is computed. A ratio is 0/0 where "
-            "there is nothing to count, and a mask may hold -Inf by design."
-        )
+        usual = "A division by 0 gives Inf."
+        if "nan" in lead.kinds:
+            usual = "A ratio is 0/0 where there is nothing to count."
+        elif lead.kinds == ["neginf"] and (lead.max_fraction or 0) < 1:
+            usual = "A mask may hold -Inf by design."
+        return f"The loss stayed finite, so look at how {lead.tag} is computed. {usual}"
     if watch.finding and not watch.is_about_training:
         return _OUTSIDE_TRAINING
     watcher = next((each for each in (run, training) if each and each.watched), None)
@@ -144,7 +146,7 @@ def _resume(run: RunReport, blown_up: str | None) -> str:
     if run.checkpoint:
         return f"Resume from {run.checkpoint}."
     if blown_up:
-        return f"The checkpoint from before that, {blown_up}, holds weights that have blown up."
+        return f"The checkpoint {blown_up} holds weights that have blown up."
     return ""
 
 

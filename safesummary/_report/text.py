@@ -33,8 +33,8 @@ _ENDINGS = {
     watched.BY_BAD_UPDATE: watched.BY_BAD_UPDATE,
     watched.BY_STOP_AFTER: watched.BY_STOP_AFTER,
     watched.BLOWN_UP: "blown up: the weights had blown up by its end",
-    watched.SKIPPING: "flagged by --watch: it was still skipping at its end",
-    watched.SPOILED: "flagged by --watch: a variable still held NaN or Inf after a skip",
+    watched.SKIPPING: "flagged by watch: it was still skipping at its end",
+    watched.SPOILED: "flagged by watch: a variable still held NaN or Inf after a skip",
     watched.RESTARTED: "restarted after a stop, and went on",
 }
 _STOCK = (
@@ -106,6 +106,9 @@ def headline(run: RunReport) -> str:
 
 def _course(run: RunReport, state: str) -> str:
     onset = run.onset
+    if _is_outside_training(run) and state == "flagged":
+        since = f" from {names.moment(onset.step, names.unit(onset))}" if onset else ""
+        return f"flagged by watch: not finite{since}, outside training"
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":
@@ -156,7 +159,7 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 def before_table(run: RunReport) -> Iterator[str]:
     if run.skipped_updates and run.verdict != "survived":  # whose headline has the count
         out_of = f" of {run.updates}" if run.skipped_updates <= run.updates else ""
-        yield f"  Skipped updates: {run.skipped_updates}{out_of}"
+        yield f"  Updates skipped by --bad-update or by loss scaling: {run.skipped_updates}{out_of}"
     if run.finding:
         yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
         if run.onset:
@@ -183,10 +186,18 @@ def after_table(run: RunReport, everything: bool) -> Iterator[str]:
         yield f"  Note: {len(run.problems) - len(shown)} more files could not be read to their end."
 
 
+def _is_outside_training(run: RunReport) -> bool:
+    """Whether watch has laid the trouble to a step that makes no update."""
+    is_training = any(tag.tag.startswith(names.WATCH) for tag in run.tags)
+    return not (is_training or run.finding is None or watched.is_about_training(run.finding))
+
+
 def _state(run: RunReport) -> str:
     """The gravest thing that is true of a run."""
     if run.verdict == "survived" or (run.verdict == "abandoned" and not run.tags):
         return run.verdict
+    if _is_outside_training(run):
+        return "flagged"
     states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
     states |= {"diverged"} if run.diverged else {"clean"}
     states |= (
@@ -208,7 +219,9 @@ def _overview(runs: Sequence[RunReport], most: int | None) -> Iterator[str]:
 def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
     alike = [tag for tag in run.tags if names.unit(tag) == names.unit(onset)]
     peers = sum(tag.onset_step == onset.step for tag in alike) - 1
-    first = f"  First logged: {onset.tag}"
+    # Keras logs a validation metric by iteration just before it logs it by epoch.
+    is_repeated = onset.clock == names.EPOCH and any(t.clock == names.ITERATION for t in run.tags)
+    first = f"  First logged{' by epoch' if is_repeated else ''}: {onset.tag}"
     first += f", after the finite {onset.follows}" if onset.follows else ""
     yield first + (f"; {peers} more at that {names.unit(onset)}" if peers else "")
     if peers:
@@ -218,7 +231,10 @@ def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
         yield f"  Still finite at that {names.unit(onset)}: {_some(telling, _NAMED)}"
     clean = onset.last_clean_step
     last = "none" if clean is None else names.number(clean, onset.clock)
-    yield f"  Last clean {names.unit(onset)} before that: {last}"
+    if run.skipped_updates:  # a step can be bad and yet leave no mark in the log
+        yield f"  Last {names.unit(onset)} with finite logs before that: {last}"
+    else:
+        yield f"  Last clean {names.unit(onset)} before that: {last}"
     passed = [t.first_step for t in alike if not t.isolated]
     if min(passed, default=onset.step) < onset.step:
         when = names.moment(min(passed), names.unit(onset))

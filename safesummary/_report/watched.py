@@ -57,7 +57,7 @@ def read(log: Log) -> Watched:
     stop = stops[-1] if stops and stops[-1] not in resumed else None
     told = [found for found in logged if found not in refusals]
     current = [found for found in told if not resumed or found.time > resumed[-1].time]
-    of_training = [found for found in current if findings.NO_UPDATE not in found.text]
+    of_training = [found for found in current if is_about_training(found.text)]
     counters = [track for track in tracks if track.tag.endswith(names.SKIPS)]
     blown_up_at = _blown_up_at(tracks, of_training)
 
@@ -85,6 +85,12 @@ def read(log: Log) -> Watched:
         has_refused_updates=bool(refusals) or any(map(_is_undone, of_training)),
         sound_until=min([blown_up_at or math.inf, *spoiling]),
     )
+
+
+def is_about_training(finding: str) -> bool:
+    """Whether any of the findings in this text is."""
+    openings = tuple(findings.OUTSIDE_TRAINING.values())
+    return any(not text.startswith(openings) for text in finding.split("\n\n"))
 
 
 def _to_show(found: list[LoggedFinding]) -> list[str]:

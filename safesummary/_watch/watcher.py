@@ -189,6 +189,10 @@ class Watcher:
         logs.say(text)
         logs.write_finding(sink, text, self.latest_number())
 
+    def latest_run(self) -> str:
+        """The log directory of its readings, or "" if they went to none."""
+        return self._log.runs[-1] if self._log.runs else ""
+
     def latest_number(self) -> int:
         return self._monitor.previous.number if self._monitor.previous else 0
 
@@ -215,7 +219,7 @@ class Watcher:
         explanation = f"\n{self._finding.text}".replace(GOES_ON, ".") if self._finding else ""
         error = ledger.Diverged(f"safesummary: {text}{explanation}")
         error.tag = self._log.tag(sink, "gradient_norm")
-        error.run = self._log.runs[-1] if self._log.runs else ""
+        error.run = self.latest_run()
         error.step = self._finding.update if self._finding else step
         return error
 
@@ -254,10 +258,10 @@ def course_of(identities: set[int]) -> Course | None:
     return max(own, key=lambda c: (c.blown_up_since is not None, c.updates), default=None)
 
 
-def updates_by(optimizers: Iterable[object]) -> int:
-    """The number of the latest update by any of these. Other things among them are passed over."""
-    found = (_by_optimizer.get(id(optimizer)) for optimizer in optimizers)
-    return max((each.latest_number() for each in found if each), default=0)
+def among(things: Iterable[object]) -> Watcher | None:
+    """That of the optimizer among these `things` which has got furthest."""
+    found = filter(None, (_by_optimizer.get(id(thing)) for thing in things))
+    return max(found, key=Watcher.latest_number, default=None)
 
 
 def run_replay(diagnose: Diagnose) -> Diagnosis:

@@ -115,3 +115,12 @@ def test_an_export_holds_none_of_our_ops(tmp_path):
     getattr(made, "export", made.save)(str(tmp_path / "saved"))
     saved = (tmp_path / "saved" / "saved_model.pb").read_bytes()
     assert b"MatMul" in saved and b"L2Loss" not in saved and b"safesummary" not in saved
+
+
+def test_a_finding_after_fit_reaches_the_report_of_that_run(log):
+    made = model()
+    fit(made, table(), callbacks=[keras.callbacks.TensorBoard(log.path, write_graph=False)])
+    call(made, "predict", with_nan_in_the_short_last_batch())
+    headline, first, *_ = str(safesummary.report(log.path)).splitlines()
+    assert headline == "Run train: flagged by watch: not finite, outside training"
+    assert first == "  predict gives NaN, first in its batch 4."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._core import tags
-from ..._core.findings import NO_UPDATE, Finding
+from ..._core.findings import OUTSIDE_TRAINING, Finding
 from ..types import Diagnosis
 from . import wording
 
@@ -31,7 +31,7 @@ class Occasion(NamedTuple):
 
 
 def finding(occasion: Occasion, diagnosis: Diagnosis) -> Finding:
-    lines = [_headline(occasion), *wording.explain_without_update(diagnosis), NO_UPDATE]
+    lines = [_headline(occasion), *wording.explain_without_update(diagnosis)]
     text = "\n  ".join(map(tags.printable, lines))
     found = Finding(occasion.updates, occasion.epoch, None, *wording.culprit(diagnosis), text)
     found.inputs = diagnosis.sources.inputs
@@ -40,9 +40,8 @@ def finding(occasion: Occasion, diagnosis: Diagnosis) -> Finding:
 
 
 def _headline(occasion: Occasion) -> str:
-    during = f" in epoch {occasion.epoch}" if occasion.epoch else ""
+    opening = OUTSIDE_TRAINING[occasion.where]
+    opening += f" in epoch {occasion.epoch}" if occasion.epoch else ""
     if occasion.where == PREDICT:
-        return f"predict gives NaN{during}, first in its batch {occasion.batch}."
-    if occasion.where == VALIDATION:
-        return f"the validation loss{during} is not finite, from its batch {occasion.batch} on."
-    return f"the loss of evaluate{during} is not finite, from its batch {occasion.batch} on."
+        return f"{opening}, first in its batch {occasion.batch}."
+    return f"{opening} is not finite, from its batch {occasion.batch} on."

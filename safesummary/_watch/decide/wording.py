@@ -17,6 +17,7 @@ from .phrases import at_code, at_op, bad_places, by_number, kinds, listed, quote
 _LARGE = 100
 """Inputs are rarely meant to be larger, so beside an overflow such a batch is pointed out."""
 _FLOAT16_NORMAL = 6.2e-5
+_SHUFFLED = "Rows count within this batch, so shuffled data has them elsewhere."
 
 
 class Culprit(NamedTuple):
@@ -76,6 +77,9 @@ def explain(diagnosis: Diagnosis, description: Description, reading: Reading) ->
         )
     has_finite_loss = description.has_loss and bool(np.isfinite(reading.loss))
     yield from _account(cause, diagnosis, has_finite_loss)
+    is_harmless = np.isfinite([*reading.gradients, *reading.weights, *reading.state]).all()
+    if len(reading.gradients) and is_harmless and not np.isfinite(reading.loss):
+        yield "Only the loss is bad: the gradients and the weights are still finite."
 
 
 def explain_without_update(diagnosis: Diagnosis) -> Iterator[str]:
@@ -83,7 +87,8 @@ def explain_without_update(diagnosis: Diagnosis) -> Iterator[str]:
     if cause is None:
         yield from _without_a_birth(diagnosis)
         return
-    yield from _account(cause, diagnosis, has_finite_loss=False)
+    account = _account(cause._replace(is_eager=False), diagnosis, has_finite_loss=False)
+    yield from (line for line in account if line != _SHUFFLED)
     if cause.is_overflow:
         yield from itertools.islice(large_inputs(diagnosis.sources), 3)
 
@@ -200,7 +205,7 @@ def _source(cause: Cause) -> Iterator[str]:
         if value.shape[:1] == (1,):
             yield "The batch has only 1 row."
         elif value.ndim:
-            yield "Rows count within this batch, so shuffled data has them elsewhere."
+            yield _SHUFFLED
         if cause.is_eager:
             yield f"Watch sees only what runs under the tape, and not how {cause.name} was made."
     elif cause.kind == "variable":
@@ -240,7 +245,8 @@ def _birth(cause: Cause, sources: Sources) -> Iterator[str]:
     batch_sizes = {shape[0] for shape in shapes}
     rows = cause.bad_rows
     if rows is not None and not rows.all() and len(rows) in batch_sizes:
-        yield f"The result is bad only in {phrases.bad_along(rows, 0, 'row')} of {len(rows)}."
+        only = " only" if rows.mean() <= 0.5 else ""
+        yield f"The result is bad{only} in {phrases.bad_along(rows, 0, 'row')} of {len(rows)}."
     if batch_sizes == {1} and any(len(shape) > 1 for shape in shapes):
         yield "The batch has only 1 row."
     if cause.kind == "opaque":

@@ -11,6 +11,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
+from ..._core import ledger
 from ..._tf import tf
 from ..._tf.training import private_state
 from ..decide.monitor import MOST_SKIPS
@@ -60,6 +61,8 @@ class EpochLogs:
         if (
             self._has_no_sound_step()
         ):  # a mean of no batches is 0, which would be the best loss ever
+            if ledger.is_first_time("watch", "empty epoch"):
+                ledger.say("every batch of this epoch was skipped, so its loss is given as NaN.")
             for name in names:
                 logs[name] = tf.nest.map_structure(lambda value: value * np.nan, logs[name])
         elif sound and all(_is_same(logs[name], last.logs[name]) for name in names):

@@ -129,12 +129,22 @@ def announce(
 def write_finding(sink: Sink | None, text: str, update: int) -> None:
     if sink is None:
         return
-    block = textwrap.indent(text, "    ")  # Markdown code, so that source text stays text
+    block = _as_code(text)
     if _WORKER_SCRATCH.search(sink.run):
         _write_own_file(_WORKER_SCRATCH.sub("", sink.run), block, update)
         return
     payload = Verbatim(_TAG, metadata("text"), tf.make_tensor_proto(block).SerializeToString())
     eager.log(Pending(Series(_TAG, b"", options.current()), payload, update), sink)
+
+
+def add_to_closed_run(run: str, finding: Finding) -> None:
+    if run and tf.io.gfile.isdir(run):
+        _write_own_file(run, _as_code(finding.text), finding.update)
+
+
+def _as_code(text: str) -> str:
+    """In Markdown, so that source text stays text."""
+    return textwrap.indent(text, "    ")
 
 
 def _write_own_file(directory: str, block: str, update: int) -> None:

@@ -153,11 +153,16 @@ class Inference:
             return  # training has done that, and has a finding of its own
         self._told[occasion.where] = ledger.generation()
         diagnosis = watcher.run_replay(replay)
-        updates = watcher.updates_by(list(vars(model).values()))
-        finding = outside_training.finding(occasion._replace(updates=updates), diagnosis)
+        trainer = watcher.among(list(vars(model).values()))
+        occasion = occasion._replace(updates=trainer.latest_number() if trainer else 0)
+        finding = outside_training.finding(occasion, diagnosis)
         is_model_at_fault = finding.origin in ("weights", "forward")
-        if not (is_model_at_fault and any(_is_repeated(finding, other) for other in earlier)):
-            logs.announce(logs.validation_sink(), finding, options.current(), diagnosis.sources)
+        if is_model_at_fault and any(_is_repeated(finding, other) for other in earlier):
+            return
+        sink = logs.validation_sink()
+        finding = logs.announce(sink, finding, options.current(), diagnosis.sources)
+        if sink is None and trainer:  # `fit` has closed its writers, but the report should know
+            logs.add_to_closed_run(trainer.latest_run(), finding)
 
     def _suspects(self, results: Sequence[Any]) -> list[Suspect]:
         if not self._is_prediction:  # a metric may well be 0 / 0
