@@ -107,7 +107,8 @@ class guard:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         if not isinstance(error, Exception) or isinstance(error, ledger.Diverged):
             return False
-        if signals.raised_by_handler(error):
+        # With the second, a strategy ends the replicas that wait for one which has failed.
+        if signals.raised_by_handler(error) or type(error).__name__ == "_RequestedStop":
             return False
         if not isinstance(error, Fault):
             if (self.settings or options.current()).strict and not self.lenient:

@@ -91,7 +91,10 @@ def test_an_inf_among_predictions_is_meant():
 
 
 def test_an_undefined_metric_gets_no_finding():
-    made = model(metrics=[lambda truth, guess: 0 * guess / 0])
+    def relative_loss(truth, guess):
+        return 0 * guess / 0
+
+    made = model(metrics=[relative_loss])
     assert np.isnan(call(made, "evaluate", table(14))[1]) and not safesummary.status().findings
 
 

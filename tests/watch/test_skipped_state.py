@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import INF, NAN, quick_if, v1
-from watching import ONES, WRAPS, every_way, finding, keras, stepper, tf2, two_ways
+from watching import ONES, WRAPS, every_way, finding, keras, stepper, tf2, two_replicas, two_ways
 
 import safesummary
 
@@ -296,3 +296,84 @@ def test_a_variable_that_its_first_step_initializes_is_no_obstacle():
     for value in (1, NAN, 1):
         step(value)
     assert (made[0].numpy() == 3).all()
+
+
+@tf2
+@pytest.mark.parametrize("through_a_strategy", [False, True])
+def test_a_plain_running_total_after_an_eager_update_goes_back(through_a_strategy):
+    total = tf.Variable(0.0)
+    step = stepper(tf.square, WRAPS["eager"])
+    for value in (1.0, NAN, 2.0):
+        x = tf.constant(value * ONES)
+        tf.distribute.get_strategy().run(step, [x]) if through_a_strategy else step(x)
+        total.assign_add(value)
+    assert total.numpy() == 3
+
+
+@tf2
+@pytest.mark.parametrize("nesting", ["function", "loop"])
+def test_what_a_nested_tape_wrote_goes_back_with_the_update_outside_it(nesting):
+    weight, total, mean = tf.Variable(1.0), state(0.0), state(0.0)
+    optimizer = keras.optimizers.SGD()
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            total.assign_add(x)
+            loss = weight * (x - mean)
+        return tape.gradient(loss, weight)
+
+    @tf.function
+    def step(x):
+        if nesting == "function":
+            gradient = tf.function(slope)(x)
+        else:
+            gradient = tf.while_loop(
+                lambda _: True, lambda _: [slope(x)], [x], maximum_iterations=1
+            )
+        optimizer.apply_gradients([(tf.reshape(gradient, []), weight)])
+        mean.assign_add(x)
+
+    for value in (1.0, NAN, 2.0):
+        step(tf.constant(value))
+    assert (total.numpy(), mean.numpy(), skips()) == (3, 3, 1)
+
+
+@tf2
+def test_an_eager_loop_with_a_guard_of_its_own_loses_no_sound_update():
+    weight, total = tf.Variable(0.0), state(0.0)
+    optimizer = keras.optimizers.SGD(1.0)
+    for value in (1.0, NAN, 2.0):
+        with tf.GradientTape() as tape:
+            total.assign_add(value)
+            loss = weight * value
+        gradient = tape.gradient(loss, weight)
+        if np.isfinite(gradient):
+            optimizer.apply_gradients([(gradient, weight)])
+    assert (weight.numpy(), total.numpy(), skips()) == (-3, 3, 1)
+
+
+def test_a_session_puts_back_variables_that_share_their_initial_value():
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, zero = v1.placeholder(tf.float32, []), tf.zeros([])
+        sums = [v1.Variable(zero, trainable=False) for _ in range(2)]
+        update = v1.train.GradientDescentOptimizer(1.0).minimize(x * v1.Variable(1.0))
+        train = update, sums[0].assign_add(x), sums[1].assign_add(x * x)
+        session.run(v1.global_variables_initializer())
+        for value in (3, NAN):
+            session.run(train, {x: value})
+        assert session.run(sums) == [3, 9]
+
+
+@tf2
+def test_an_error_on_one_replica_is_raised_while_the_other_waits_in_our_check():
+    strategy = two_replicas()
+    with strategy.scope():
+        weight, optimizer = tf.Variable(1.0), keras.optimizers.SGD()
+
+    def step():
+        if tf.distribute.get_replica_context().replica_id_in_sync_group == 1:
+            raise ValueError("the program's own")
+        optimizer.apply_gradients([(tf.constant(1.0), weight)])
+
+    with pytest.raises(ValueError, match="the program's own"):
+        strategy.run(step)

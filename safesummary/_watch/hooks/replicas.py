@@ -45,3 +45,4 @@ def _run_eagerly(proceed: Callable[[], Any]) -> Any:
     finally:
         step.updates = []
         writes.end()
+        journal.of_this_thread().follows_a_skip = writes.follows_a_skip

@@ -37,9 +37,10 @@ def enter(stock: Callable[..., Any], tape: Any) -> Any:
         with warn_on_error("left a tape unrecorded"):
             known = _this_thread.open[-1] if _this_thread.open else _recording_of(tape)
             tape._safesummary_recording = known or Recording(layers.call.__code__)
+            writes = journal.current()
+            eager.step_of(writes).before_tape(writes)
             _listen(tape._safesummary_recording)
-            tape._safesummary_journal = journal.current()
-            tape._safesummary_journal.open_tape()
+            tape._safesummary_journal = writes
     return result
 
 

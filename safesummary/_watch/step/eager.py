@@ -66,6 +66,15 @@ class EagerStep:
         self.updates = []
         self.left_out = None
 
+    def before_tape(self, writes: Journal) -> None:
+        """The program may have thrown bad gradients away. Their state must not spoil this batch."""
+        if self.left_out and writes.is_bad and not (writes.open_tapes or writes.is_bounded):
+            pending, bad = self.left_out
+            self.left_out = None
+            if writes.put_back_forward_pass():
+                pending.leave_out(bad)
+        writes.open_tape()
+
     def before_update(self, writes: Journal, description: Description) -> None:
         if not writes.is_bounded:
             return
@@ -247,6 +256,7 @@ class EagerUpdate:
         if not (self._writes.is_bounded or self._writes.unapplied):
             self._writes.end()
             self._step.updates = []
+            self._step.left_out = None
         self._step.used = []
         pending_gradients.report_left_out(self._taken, self._watcher, sink, reading)
         self._watcher.receive(sink, description, reading, position, replay, look)

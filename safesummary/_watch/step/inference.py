@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -167,10 +167,15 @@ class Inference:
     def _suspects(self, results: Sequence[Any]) -> list[Suspect]:
         if not self._is_prediction:  # a metric may well be 0 / 0
             logs_of_each = (result for result in results if isinstance(result, dict))
-            results = [own[name] for own in logs_of_each for name in own if "loss" in str(name)]
+            results = [own[name] for own in logs_of_each for name in _losses(own)]
         leaves = tf.nest.flatten(results, expand_composites=True)
         floats = (x for x in leaves if isinstance(x, tf.Tensor) and x.dtype.is_floating)
         return [Suspect(PREDICTION if self._is_prediction else LOSS, x) for x in floats]
+
+
+def _losses(logs: Mapping[str, Any]) -> list[str]:
+    """A `test_step` of the user's own may have other names for them, such as `d_loss`."""
+    return ["loss"] if "loss" in logs else [name for name in logs if "loss" in str(name)]
 
 
 def _is_repeated(finding: Finding, earlier: Finding) -> bool:

@@ -39,6 +39,7 @@ class Write:
         self.variable = variable
         self.before = before
         self.is_judged = False
+        self.is_under_tape = False
         self.value: Tensor | None = None
 
 
@@ -49,7 +50,7 @@ class Writes:
         self.by_identity: dict[int, Write] = {}
         self.values_kept = 0
 
-    def note(self, variable: Variable, is_judged: bool) -> None:
+    def note(self, variable: Variable, is_judged: bool) -> Write:
         """Runs before each write."""
         key = id(variable.handle)
         known = self.by_identity
@@ -59,6 +60,7 @@ class Writes:
             self.values_kept += variable.shape.num_elements() or 0
         known[key].is_judged |= is_judged and state.can_spoil_a_step(variable)
         known[key].value = None
+        return known[key]
 
     def __iter__(self) -> Iterator[tuple[Variable, Write]]:
         pairs = [(write.variable(), write) for write in list(self.by_identity.values())]
@@ -140,12 +142,14 @@ class Journal:
             return
         elif self.is_in_step():
             # What follows the gradients may be made from them, and they have a check of their own.
-            self.own.note(variable, bool(self.open_tapes or not self.unapplied))
+            write = self.own.note(variable, bool(self.open_tapes or not self.unapplied))
+            write.is_under_tape |= bool(self.open_tapes)
         elif options.current().bad_update != "apply" and self._has_room_outside(variable):
             self._outside.note(variable, is_judged=bool(origins.running.calls))
 
     def _has_room_outside(self, variable: Variable) -> bool:
-        if variable.trainable or not state.can_spoil_a_step(variable):
+        is_weight = variable.trainable and not self.follows_a_skip  # as a plain total is, too
+        if is_weight or not state.can_spoil_a_step(variable):
             return False
         if not variable.shape.is_fully_defined():
             return False
@@ -174,13 +178,19 @@ class Journal:
             spoiled = [variable for variable in spoiled if np.isnan(variable.numpy()).any()]
         self._outside.put_back(spoiled)
 
+    def put_back_forward_pass(self) -> bool:
+        """Undoes what was written under the step's tapes. Gives whether there was anything."""
+        written = state.among([variable for variable, write in self.own if write.is_under_tape])
+        self.own.put_back(written)
+        return bool(written)
+
     def mend(self) -> None:
         """Undoes a write that follows a skipped update, if that has spoiled its variable."""
         self._outside.put_back(self._outside.newly_spoiled())
         self._outside = Writes()
 
     def end(self) -> None:
-        self.follows_a_skip = self.is_skipped and not self.is_bounded
+        self.follows_a_skip = self.is_skipped
         self.is_bounded = False
         self.has_stepped |= self.has_updated
         self._outside = Writes()
@@ -194,6 +204,10 @@ class _ThisThread(threading.local):
 
 _this_thread = _ThisThread()
 _by_strategy: weakref.WeakKeyDictionary[Any, Journal] = weakref.WeakKeyDictionary()
+
+
+def of_this_thread() -> Journal:
+    return _this_thread.journal
 
 
 def current() -> Journal:

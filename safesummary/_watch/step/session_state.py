@@ -80,8 +80,12 @@ class Kept:
     def put_back(self, apart_from: Iterable[Variable]) -> None:
         staying = set(map(id, apart_from))
         going = [variable for variable in self._kept if id(variable) not in staying]
-        feeds = {variable.initializer.inputs[1]: self.before[id(variable)] for variable in going}
-        self._run([variable.initializer for variable in going], feeds)
+        while going:  # variables that share an initial value cannot be fed in one run
+            by_feed = {variable.initializer.inputs[1]: variable for variable in going}
+            feeds = {tensor: self.before[id(variable)] for tensor, variable in by_feed.items()}
+            self._run([variable.initializer for variable in by_feed.values()], feeds)
+            done = set(map(id, by_feed.values()))
+            going = [variable for variable in going if id(variable) not in done]
 
 
 class SessionInspection:

@@ -39,6 +39,20 @@ class Applied(NamedTuple):
     positions: range
 
 
+class _Verdict(NamedTuple):
+    """What is decided at the end of a step.
+
+    Attributes:
+        inner: the counts of the steps that it has run.
+        undone: the updates that go back if the late state is bad, although they were finite.
+    """
+
+    is_skipped: Tensor
+    inner: list[Counts]
+    is_late_bad: Tensor | None = None
+    undone: Sequence[Applied] = ()
+
+
 class TracedStep:
     """What is known of one graph's step. The graph keeps it alive, and with it its variables.
 
@@ -86,7 +100,9 @@ class TracedStep:
         graph = update.graph
         writes = self._unjudged(graph, self._writes(graph))
         if writes:
-            fed = state.fed_by_the_batch(graph)
+            # Gradients from a nested tape are not known as such, and may overflow by design.
+            may_overflow = update.scale is not None and not Differentiations.of(graph)
+            fed = set() if may_overflow else state.fed_by_the_batch(graph)
             of_layers = {key for v in origins.layer_state() for key in variables.identities(v)}
             writes = [w for w in writes if w.is_among(fed) or id(w.variable.handle) in of_layers]
         self._judged.update(id(write.handle) for write in writes)
@@ -132,7 +148,7 @@ class TracedStep:
             self.tallies = inner_tallies
             return
         first = graphs.size(graph)
-        is_skipped, inner = self._put_back(graph)
+        is_skipped, inner, *_ = self._put_back(graph)
         homes = [*(made.home for made in self._checks), *(t.variable.device for t in inner_tallies)]
         self.tallies = [TracedTally(homes[0] if _tf.in_xla() else "cpu:0")]
         with check.on_host():
@@ -141,45 +157,42 @@ class TracedStep:
             ours = graph.get_operations()[first:]
             calls.when_traced(graph, functools.partial(_delay, graph, own_checks, ours))
 
-    def _put_back(self, graph: Graph) -> tuple[Tensor, list[Counts]]:
-        """Gives whether the step is skipped, and the counts of the steps that it has run."""
+    def _put_back(self, graph: Graph) -> _Verdict:
         writes = self._writes(graph)
         self.has_state = bool(writes)
         for each in self.inspections:
             each.put_back.update(id(write.variable.handle) for write in writes)
+        verdict = self._with_late_state(self._verdict(graph), self._late(graph, writes))
+        self._undo(graph, writes, verdict)
+        return verdict
+
+    def _verdict(self, graph: Graph) -> _Verdict:
+        """The step is skipped with any of its updates, or with every run of a step inside it."""
         with check.on_host():
             tallies = (tally for inner in self._nested for tally in inner.tallies)
             inner = list(filter(None, [tally.since(graph, self._start) for tally in tallies]))
             checks = [*(applied.check for applied in self._latest.values()), *self._unapplied]
             reasons = [made.judgement.skip for made in checks]
             reasons += [(counts.skips > 0) & (counts.skips >= counts.runs) for counts in inner]
-            is_skipped = _any(reasons)
-        late = self._late(graph, writes)
+            return _Verdict(_any(reasons), inner)
+
+    def _with_late_state(self, verdict: _Verdict, late: Sequence[Write]) -> _Verdict:
         undone: list[Applied] = []
-        is_late_bad = None
         if late and self._latest:
             undone = self._undone_by_late_state()
-            is_late_bad = self._check_late(late, is_skipped, keeps_update=not undone)
-        elif late and inner:  # no update is its own, so this only follows a skip in a nested step
+            is_bad = self._check_late(late, verdict.is_skipped, keeps_update=not undone)
+        elif late and verdict.inner:  # with no update of its own, it only follows a nested skip
             squares = check.half_squares([], traced_writes.as_state(late))
             with check.on_host():
-                has_skips = _any(counts.skips > 0 for counts in inner)
-                is_late_bad = has_skips & ~tf.math.is_finite(tf.reduce_sum(squares))
-        if is_late_bad is not None:
-            with check.on_host():
-                is_skipped |= is_late_bad
-        self._undo(graph, writes, is_skipped, undone, is_late_bad)
-        return is_skipped, inner
+                has_skips = _any(counts.skips > 0 for counts in verdict.inner)
+                is_bad = has_skips & ~tf.math.is_finite(tf.reduce_sum(squares))
+        else:
+            return verdict
+        return _Verdict(_any([verdict.is_skipped, is_bad]), verdict.inner, is_bad, undone)
 
-    def _undo(
-        self,
-        graph: Graph,
-        writes: list[Write],
-        is_skipped: Tensor,
-        undone: list[Applied],
-        is_late_bad: Tensor | None,
-    ) -> None:
+    def _undo(self, graph: Graph, writes: list[Write], verdict: _Verdict) -> None:
         """A variable that an optimizer writes shares the fate of that update, and of no other."""
+        is_skipped, _, is_late_bad, undone = verdict
         own = {id(write.handle): write.writers[0] for write in writes}
         by_update: dict[int | None, list[tuple[Handle, Op]]] = collections.defaultdict(list)
         for handle in variables.handles_in(graph) if own or undone else ():
@@ -206,16 +219,22 @@ class TracedStep:
 
     def _writes(self, graph: Graph) -> list[Write]:
         writes = traced_writes.since(graph, self._start, TracedStep.is_in)
-        if writes and not Differentiations.of(graph):
-            # The update reads its gradients from these, and the step then sets them to 0.
-            gradients = (g for applied in self._updates for g in applied.check.update.gradients)
-            behind = graphs.upstream(gradient.op for gradient in gradients)
-            writes = [write for write in writes if behind.isdisjoint(write.handle.consumers())]
+        if self._updates and not Differentiations.of(graph):
+            writes = [write for write in writes if not self._is_accumulator(write)]
         if writes and self._unapplied and options.current().bad_update == "stop":
             # Bad gradients that are accumulated must reach their update, which stops the run.
             made_from_them = Differentiations.of(graph).users()
             writes = [write for write in writes if not write.is_among(made_from_them)]
         return writes
+
+    def _is_accumulator(self, write: Write) -> bool:
+        """Whether an update reads its gradients from it. The step may then set it to 0."""
+        update = self._updates[0]
+        if graphs.index_of(write.writers[0]) < update.positions.start:
+            return False
+        behind = graphs.upstream(gradient.op for gradient in update.check.update.gradients)
+        is_computed = any(map(graphs.has_body, behind))  # as by a function with a tape in it
+        return not (is_computed or behind.isdisjoint(write.handle.consumers()))
 
     def _unjudged(self, graph: Graph, writes: Iterable[Write]) -> list[Write]:
         """What is made from gradients is left to their own check, which knows of loss scaling."""
