@@ -22,6 +22,7 @@ SECTIONS = (
     "graph_build",
     "training",
     "watch",
+    "skip",
     "keras_calls",
     "saves",
     "soak",
@@ -46,7 +47,7 @@ def jobs(section: str, args: argparse.Namespace, is_v1: bool) -> list[dict]:
         return []
     if section == "first_epoch":
         return [{"mode": mode, "tensors": 5 if quick else 200} for mode in ("eager", "function")]
-    if section in ("training", "watch", "keras_calls"):
+    if section in ("training", "watch", "skip", "keras_calls"):
         models = ("convolutional",) if quick else ("convolutional", "transformer")
         return [{"model": model} for model in models]
     if section == "soak":

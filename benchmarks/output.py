@@ -14,6 +14,7 @@ TITLES = {
     "graph_build": "A v1 graph",
     "training": "Training step",
     "watch": "A healthy step under watch",
+    "skip": "A healthy step under skip",
     "keras_calls": "Keras' calls under watch",
     "saves": "Saving a checkpoint",
     "report": "safesummary report",

@@ -70,9 +70,9 @@ def compare(steps, rounds, repeat=1):
             times[name].append(1e3 * seconds(name, steps[name], repeat))
     for name, own in times.items():
         rival = "safesummary" if name == "skip" else "unwatched"
-        ratios = {"over_unwatched": _ratio(own, times["unwatched"])[0]}
-        if name != "unwatched":
-            ratios.update(rival=rival, over_rival=_ratio(own, times[rival]))
+        ratios = {}
+        if name != rival and rival in times:
+            ratios = {"rival": rival, "over_rival": _ratio(own, times[rival])}
         yield {"contender": name, **ratios, **timing.summarise(own)}
 
 

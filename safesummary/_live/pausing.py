@@ -16,8 +16,6 @@ IDLE_SECONDS = 0.25
 
 _is_asked = False
 _has_timed_out = False
-running_callbacks: set[int] = set()
-"""The threads that are handing over a function's records, and may wait in the middle of a step."""
 
 
 @contextlib.contextmanager
@@ -59,7 +57,7 @@ def is_paused() -> bool:
 
 def is_between_steps() -> bool:
     """Inside `program_paused`: whether the program has come to a halt outside any function."""
-    return is_paused() and not running_callbacks
+    return is_paused() and not writer_thread.running_callbacks
 
 
 def pause_if_asked() -> None:

@@ -33,6 +33,9 @@ _order = itertools.count()
 _jobs: collections.deque[tuple[int, Job]] = collections.deque()
 _queued_bytes = 0
 
+running_callbacks: set[int] = set()
+"""The threads that are handing over a function's records, and may wait in the middle of a step."""
+
 
 def next_in_order() -> int:
     return next(_order)

@@ -135,6 +135,7 @@ def test_the_extremes_of_float64_are_counted(run, size):
 
 @quick_if(lambda known_shapes: known_shapes)
 @pytest.mark.parametrize("known_shapes", [True, False])
+@pytest.mark.slow
 def test_large_histograms_of_several_dtypes_share_a_graph(known_shapes):
     def build(*tensors):
         return summary.merge([summary.histogram(x.dtype.name, x) for x in tensors])
@@ -264,6 +265,7 @@ def test_stats_work_in_a_session(run, repeats):
     assert tuple(found) == (4 * repeats, repeats, 0, repeats, 1, 3)
 
 
+@pytest.mark.slow
 def test_building_a_graph_leaves_the_sessions_config_in_charge():
     source = """
 import tensorflow as tf, safesummary.v1 as summary

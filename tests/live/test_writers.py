@@ -284,6 +284,7 @@ def test_a_v1_writer_skips_what_is_no_summary(log, said):
 @pytest.mark.tf2
 @pytest.mark.parametrize("healthy", [True, False])
 @pytest.mark.parametrize("mode", ["eager", "function"])
+@pytest.mark.slow
 def test_eight_threads_lose_nothing(mode, healthy, tmp_path, said):
     blocker, log = tmp_path / "file", Log(tmp_path / "file" / "logs")
     if not healthy:

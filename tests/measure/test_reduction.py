@@ -144,6 +144,7 @@ def test_one_bad_value_anywhere_in_a_large_tensor_leaves_the_buckets_alone(dtype
     st.sampled_from([1, 7, 30, 64]),
     st.sampled_from([1, 1e-30, 1e-42, 1e-280, 1e280]),
 )
+@pytest.mark.slow
 def test_numpy_and_the_device_agree(array, buckets, scale):
     with np.errstate(all="ignore"):
         values = tf.constant((array * scale).astype(array.dtype) if scale != 1 else array)
@@ -156,6 +157,7 @@ NARROW = [np.float16, tf.bfloat16.as_numpy_dtype, np.float32, np.float32, np.uin
 
 @quick_if(lambda kernel, buckets: buckets == 30)
 @pytest.mark.parametrize("kernel, buckets", [(rows, 1), (rows, 7), (rows, 30), (segments, 30)])
+@pytest.mark.slow
 def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
     shapes = [(0,), (1,), (3, 50), (kernel.WIDTH,), (2 * kernel.WIDTH + 1,)]
     together = tf.function(lambda *group: kernel.binned(group, buckets), jit_compile=True)
@@ -175,6 +177,7 @@ def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
 
 @quick_if(lambda kernel, count: count == 2)
 @pytest.mark.parametrize("kernel, count", [(rows, 1), (rows, 2), (segments, 1), (segments, 2)])
+@pytest.mark.slow
 def test_the_kernels_agree_on_whole_numbers_beside_an_edge(kernel, count):
     together = tf.function(lambda x: kernel.binned([x] * count, 30), jit_compile=True)
     for high in range(1, 400):
@@ -262,6 +265,7 @@ def test_it_works_under_debugging_settings(mode, size, setting, log, request):
 @pytest.mark.parametrize("mode", TF2_MODES)
 @pytest.mark.parametrize("size", [4, SMALL + 1])
 @pytest.mark.parametrize("tape_outside", [False, True])
+@pytest.mark.slow
 def test_it_adds_nothing_to_gradients(mode, size, tape_outside, log):
     def forward(x):
         safesummary.histogram("h", x, 0)

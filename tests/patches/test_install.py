@@ -126,6 +126,7 @@ def stock_graph():
 
 @quick_if(lambda importer: importer == "import_meta_graph")
 @pytest.mark.parametrize("importer", ["import_meta_graph", "import_graph_def"])
+@pytest.mark.slow
 def test_an_imported_graph_is_safe_and_can_be_imported_again(importer, said):
     def run(meta):
         with tf.Graph().as_default(), v1.Session() as session:

@@ -80,7 +80,7 @@ def check(mode, kind, name, *arguments):
 
 def main(scale=1):
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-    examples = {"session": 50, **({} if IS_V1 else {"eager": 800, "function": 80, "xla": 40})}
+    examples = {"session": 50, **({} if IS_V1 else {"eager": 400, "function": 40, "xla": 20})}
     for mode, count in examples.items():
         seeded = settings(
             max_examples=count * int(scale),

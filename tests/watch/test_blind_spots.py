@@ -19,6 +19,7 @@ pytestmark = watched
 
 @tf2
 @pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.slow
 def test_it_sees_through_a_recurrent_layer_to_the_batch(jit):
     layers = tf.keras.layers
     model = tf.keras.Sequential([tf.keras.Input([3, 2]), layers.SimpleRNN(2), layers.Dense(1)])

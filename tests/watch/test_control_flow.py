@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import IS_V1, NAN, v1
+from support import quick_if
 from watching import (
     ONES,
     absolute,
@@ -39,6 +40,7 @@ def sequences():
 @tf2
 @pytest.mark.parametrize(("link", "place", "reason"), INSIDE)
 @pytest.mark.parametrize("jit", [False, True])
+@quick_if(lambda jit, **_: not jit)
 def test_an_op_in_a_recurrent_cell_is_named_with_its_turn(link, place, reason, jit):
     class Cell(keras.layers.Layer):
         state_size = 2

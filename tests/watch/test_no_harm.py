@@ -51,6 +51,7 @@ def test_a_model_with_dropout_and_sparse_gradients_trains_to_the_same_bits(jit, 
         lambda h: (lambda x: x * tf.random.uniform(tf.shape(x), 1, 2))(h[h < 1]),
     ],
 )
+@pytest.mark.slow
 def test_a_compiled_step_whose_shapes_depend_on_its_data_still_compiles(loss_of):
     step = stepper(lambda h: root(loss_of(h)), xla, tf.keras.optimizers.SGD(1.0))
     step(np.float32([[0.25, 0.25], [2, 2]]))

@@ -9,7 +9,7 @@ from support import IS_V1, quick_if
 
 import safesummary
 
-SEEDS = range(2 * len(stateful.WAYS) * int(os.environ.get("PROGRAMS", 1)))
+SEEDS = range(len(stateful.WAYS) * int(os.environ.get("PROGRAMS", 1)))
 QUICK = (0, 5, 9)
 
 

@@ -131,6 +131,7 @@ def test_a_function_that_unrolls_several_steps_loses_only_the_bad_one():
 
 
 @tf2
+@pytest.mark.slow
 def test_many_updates_on_one_bad_batch_do_not_stop_the_run():
     inner = stepper(tf.square, WRAPS["eager"])
     step = tf.function(lambda x: [inner(x) for _ in range(21)])

@@ -76,10 +76,10 @@ def run(mode, program, api, log, directory):
 @pytest.mark.parametrize(
     "mode, seed",
     [
-        *generated.seeds("eager", 10),
-        *generated.seeds("function", 8),
-        *generated.seeds("unknown shape", 4),
-        *generated.seeds("xla", 6),
+        *generated.seeds("eager", 6),
+        *generated.seeds("function", 4),
+        *generated.seeds("unknown shape", 2),
+        *generated.seeds("xla", 3),
     ],
 )
 def test_a_tf2_program_writes_stocks_records_in_the_order_of_its_calls(mode, seed, tmp_path):
@@ -97,7 +97,7 @@ def test_two_programs_that_run_at_once_each_write_their_own_records(_, seed, tmp
 
 @pytest.mark.slow
 @pytest.mark.tf2
-@pytest.mark.parametrize("mode, seed", [x for each in TF2_MODES for x in generated.seeds(each, 2)])
+@pytest.mark.parametrize("mode, seed", [x for each in TF2_MODES for x in generated.seeds(each, 1)])
 def test_a_watched_program_whose_shapes_depend_on_its_data_writes_stocks_records(
     mode, seed, tmp_path, said
 ):

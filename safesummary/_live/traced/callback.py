@@ -13,7 +13,7 @@ from ... import _tf
 from ..._core import ledger
 from ..._tf import calls, executors, tf
 from ..._tf.types import Op, Tensor
-from .. import destination, flushing, lag, pausing, sink, writer_thread
+from .. import destination, flushing, lag, sink, writer_thread
 from ..layout import Layout
 from . import ordering
 
@@ -31,12 +31,12 @@ class Callback:
 
     def __call__(self, sink_number: np.ndarray, *arrays: np.ndarray) -> bool:
         # This thread may be the one that runs the program's queued ops, so it cannot queue any.
-        pausing.running_callbacks.add(threading.get_ident())
+        writer_thread.running_callbacks.add(threading.get_ident())
         try:
             with executors.synchronously():
                 self._hand_over(sink_number, arrays)
         finally:
-            pausing.running_callbacks.discard(threading.get_ident())
+            writer_thread.running_callbacks.discard(threading.get_ident())
         return True
 
     def _hand_over(self, sink_number: np.ndarray, arrays: Sequence[np.ndarray]) -> None:

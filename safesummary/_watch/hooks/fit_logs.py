@@ -58,9 +58,8 @@ class EpochLogs:
             return
         names = [name for name in last.logs if name in logs]
         sound = _last_sound(self._recent)
-        if (
-            self._has_no_sound_step()
-        ):  # a mean of no batches is 0, which would be the best loss ever
+        # A mean of no batches is 0, which would be the best loss ever.
+        if self._has_no_sound_step():
             if ledger.is_first_time("watch", "empty epoch"):
                 ledger.say("every batch of this epoch was skipped, so its loss is given as NaN.")
             for name in names:

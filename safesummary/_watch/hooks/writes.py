@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
+from ..._core import ledger
 from ..._tf import state_of, tf, without_op_callbacks
 from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Graph, Tensor
-from ..guarding import building
+from ..guarding import building, warn_on_error
 from ..step import journal, state
 from ..step.journal import Journal
 from ..step.tally import Counts
@@ -71,12 +72,17 @@ def _note(writes: Journal, written: Sequence[Variable], is_sparse: bool) -> None
                 writes.before_write(variable, is_sparse)
         except tf.errors.OpError:  # it is not initialized, and so has no value to go back to
             continue
+        except Exception:  # entering the guard at each write would slow an eager step down
+            with warn_on_error(_NOT_PUT_BACK):
+                raise
 
 
 def _mend(writes: Journal) -> None:
     if writes.follows_a_skip:
         with building(_NOT_PUT_BACK):
-            writes.mend()
+            for name in writes.mend():
+                if ledger.is_first_time("watch", "mended", name):
+                    ledger.say(f"put back '{name}' too, which was spoiled just after a skip.")
 
 
 def _end_with_traced_update(writes: Journal, step: TracedStep) -> None:

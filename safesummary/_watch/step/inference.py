@@ -138,7 +138,7 @@ class Inference:
         start = self._counted
         self._counted = sum(int(_value(counter)) for counter in self._counters.values())
         traced = filter(None, [made.take_bad_batch() for made in list(self._checks)])
-        found = [bad._replace(number=bad.number - start) for bad in traced]
+        found = [bad._replace(number=max(bad.number - start, 1)) for bad in traced]
         found += [self._eager_bad] if self._eager_bad else []
         self._eager_batches = 0
         self._eager_bad = None

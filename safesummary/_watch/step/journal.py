@@ -184,10 +184,12 @@ class Journal:
         self.own.put_back(written)
         return bool(written)
 
-    def mend(self) -> None:
-        """Undoes a write that follows a skipped update, if that has spoiled its variable."""
-        self._outside.put_back(self._outside.newly_spoiled())
+    def mend(self) -> list[str]:
+        """Undoes what was spoiled after a skipped update, and gives those variables' names."""
+        spoiled = self._outside.newly_spoiled()
+        self._outside.put_back(spoiled)
         self._outside = Writes()
+        return list(map(_name, spoiled))
 
     def end(self) -> None:
         self.follows_a_skip = self.is_skipped
