@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_V1, NAN, v1
-from support import quick_if
+from support import IS_V1, NAN, quick_if, v1
 from watching import (
     ONES,
     absolute,
