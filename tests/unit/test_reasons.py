@@ -21,6 +21,8 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     ("Erfinv", [[-1]], "erfinv(-1) is infinite"),
     ("Erfinv", [[0, 1.5]], "the erfinv of a number outside -1 to 1, such as 1.5, is NaN"),
     ("Lgamma", [[-2]], "lgamma is infinite at 0, -1, -2 and so on"),
+    ("Digamma", [[1, 0]], "digamma has no finite value at 0, -1, -2 and so on"),
+    ("Digamma", [[-2]], "digamma has no finite value at 0, -1, -2 and so on"),
     ("RealDiv", [[0, 1], [0, 1]], "it divided 0 by 0"),
     ("RealDiv", [[1], [0]], "it divided by 0"),
     ("RealDiv", [[1e30], [1e-30]], "the result overflows float32, which ends at 3.4028e+38"),
@@ -43,6 +45,7 @@ FORWARD = [  # the type of the op, its inputs, and the reason
     # No reason is given that the inputs do not show.
     ("Log", [[1, 2]], None),
     ("Erfinv", [[-0.5, 0.5]], None),
+    ("Digamma", [[-1.5, 0.5, 2]], None),
     ("Mul", [[1], [INF]], None),
     ("Expint", [[-1]], None),
     ("AnOpWithNoRule", [[0]], None),

@@ -38,6 +38,7 @@ MASK = np.float32([[1, 1], [0, 0], [1, 0]])
         (lambda h: tf.math.log1p(-h), "log1p(-1) is infinite"),
         (lambda h: tf.math.erfinv(h), "erfinv(1) is infinite"),
         (lambda h: tf.math.erfinv(h * 2), "erfinv of a number outside -1 to 1, such as 2, is NaN"),
+        (lambda h: tf.math.digamma(h - 1), "digamma has no finite value at 0, -1, -2 and so on"),
         (lambda h: tf.nn.softmax(h + -np.inf), "was -Inf, at [0]: all of that row is masked"),
         (lambda h: tf.linalg.cholesky(-tf.eye(2) * h[0]), "is not positive definite: its lowest"),
         (lambda h: tf.math.log(tf.linalg.det(tf.eye(2)[::-1] * h[0])), "is a determinant, so its"),

@@ -114,6 +114,9 @@ _FORWARD: dict[str, _Rule] = {
     "Atanh": _outside("atanh", -1, 1, poles=[-1, 1]),
     "Erfinv": _outside("erfinv", -1, 1, poles=[-1, 1]),
     "Lgamma": lambda x: _if((x <= 0) & (x % 1 == 0), "lgamma is infinite at 0, -1, -2 and so on"),
+    "Digamma": lambda x: _if(
+        (x <= 0) & (x % 1 == 0), "digamma has no finite value at 0, -1, -2 and so on"
+    ),
     **dict.fromkeys(("RealDiv", "Div", "FloorDiv", "FloorMod"), _division),
     **dict.fromkeys(("Reciprocal", "Inv"), lambda x: _if(x == 0, "it divided by 0")),
     "Pow": _power,
