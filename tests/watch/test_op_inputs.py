@@ -42,7 +42,7 @@ MASK = np.float32([[1, 1], [0, 0], [1, 0]])
         (lambda h: tf.nn.softmax(h + -np.inf), "was -Inf, at [0]: all of that row is masked"),
         (lambda h: tf.linalg.cholesky(-tf.eye(2) * h[0]), "is not positive definite: its lowest"),
         (lambda h: tf.math.log(tf.linalg.det(tf.eye(2)[::-1] * h[0])), "is a determinant, so its"),
-        (lambda h: tf.math.log(-h) * [0.0, 0.0], "That does not mask them, because 0 times NaN"),
+        (lambda h: tf.math.log(-h) * (h - 1), "That does not mask them, because 0 times NaN"),
         (lambda h: h[:, 0] / tf.reduce_sum(MASK, 1), "a row of it is wholly masked"),
         (lambda h: tf.math.log(tf.cast(h - 1, tf.float16) + 1e-8), "float16 rounds anything below"),
         (lambda h: tf.sqrt(tf.cast(h - 1, tf.float16) + 1e-8), "float16 rounds anything below"),

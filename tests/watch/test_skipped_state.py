@@ -144,7 +144,11 @@ def test_many_updates_on_one_bad_batch_do_not_stop_the_run():
 def test_an_eager_tape_is_undone_by_an_update_in_a_function():
     weight, total = tf.Variable(1.0), state(0.0)
     optimizer = keras.optimizers.SGD()
-    update = tf.function(lambda gradient: optimizer.apply_gradients([(gradient, weight)]))
+
+    @tf.function
+    def update(gradient):
+        optimizer.apply_gradients([(gradient, weight)])
+
     for value in (1.0, NAN, 2.0):
         with tf.GradientTape() as tape:
             total.assign_add(value)
