@@ -303,13 +303,13 @@ def say_digest() -> None:
             "`safesummary report LOGDIR` shows where they began."
         )
     if seen.skipped_updates and options.current().bad_update == "stop":
-        say(f"this run met a bad update, so {seen.skipped_updates} in all were not applied.")
+        say(f"updates not applied, from the bad one until the stop: {seen.skipped_updates}.")
     elif seen.skipped_updates:
         say(f"this run skipped {seen.skipped_updates} of its updates, as `bad_update` asked.")
     elif seen.findings and not logged:
         first = seen.findings[0]
         where = f"at update {first.update}" if first.where == "training" else f"in {first.where}"
-        say(f"this run was not finite {where}, as explained above.")
+        say(f"this run was first not finite {where}, as explained above.")
     if dropped:
         causes = ", ".join(f"{cause}: {count}" for cause, count in sorted(dropped.items()))
         say(f"this run dropped {sum(dropped.values())} of its summaries ({causes}).")

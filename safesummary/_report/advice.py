@@ -14,6 +14,7 @@ _BATCH = "a bad batch"
 _OP = "an op such as log(0) or 0/0"
 _BACKWARD_OP = "an op with no finite gradient, such as sqrt or norm at 0"
 _WATCH = "`safesummary run --watch` finds the cause."
+_NONE = "Found no checkpoint near the logs to resume from."
 _OUTSIDE_TRAINING = "Start from the finding above, which is not about a training update."
 
 
@@ -61,7 +62,7 @@ def next_step(
         causes = [_watched_cause(run, watcher, lead), leap]
     else:
         causes = [leap or _cause(run, onset, evidence.grown)]
-    resume = _resume(run, evidence.blown_up) or _none_found(onset)
+    resume = _resume(run, evidence.blown_up) or (_NONE if run.finding else _none_found(onset))
     return " ".join(filter(None, [*causes, resume, "" if watcher else _WATCH]))
 
 
@@ -74,7 +75,7 @@ def after_finding(run: RunReport, watch: Watched, blown_up: str | None) -> str:
     cause = f"Start from the {_findings(run)} above." if run.finding else _WATCH
     if run.ending == watched.BY_STOP_AFTER and run.tags:
         cause += f" It was {run.tags[0].tag} that stayed non-finite."
-    resume = _resume(run, blown_up) or "Found no checkpoint near the logs that is sound."
+    resume = _resume(run, blown_up) or _NONE
     return f"{cause} {resume}"
 
 
@@ -154,4 +155,4 @@ def _none_found(onset: Onset) -> str:
     if onset.last_clean_step is None:
         return ""
     clean = names.moment(onset.last_clean_step, names.unit(onset))
-    return f"Found no checkpoint near the logs that dates from {clean} or before, and is sound."
+    return f"Found no checkpoint near the logs, from {clean} or before, to resume from."

@@ -66,6 +66,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         watched=watch.is_on,
         skipped_updates=watch.skipped_updates,
         updates=watch.updates,
+        first_bad_update=watch.first_bad_update,
         ending=watch.ending,
         checkpoint=None,
         last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),

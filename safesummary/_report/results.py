@@ -112,5 +112,7 @@ class RunReport:
     """How many updates were not applied, whether by `--bad-update` or by loss scaling."""
     updates: int = 0
     """Out of how many."""
+    first_bad_update: int | None = None
+    """That of the first finding. It comes before any bad record if only the loss was Inf."""
     ending: str | None = None
     """What the log shows of a stop, or of a bad end under `--watch`."""

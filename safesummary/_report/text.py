@@ -115,6 +115,10 @@ def _course(run: RunReport, state: str) -> str:
         when = names.moment(onset.step, names.unit(onset))
         if onset.attempts > 1 and state in ("diverged", "undecided"):
             return f"crash loop: not finite at {when} in each of {onset.attempts} attempts"
+        is_update = names.unit(onset) == "update"
+        if state == "diverged" and is_update and (run.first_bad_update or math.inf) < onset.step:
+            first = run.first_bad_update
+            return f"diverged: first not finite at update {first}, and from {when} to the end"
         only = _some([tag.tag for tag in run.tags if tag.isolated], 1)
         return {
             "diverged": f"diverged: not finite from {when} to the end",
@@ -231,7 +235,7 @@ def _onset(run: RunReport, onset: Onset) -> Iterator[str]:
         yield f"  Still finite at that {names.unit(onset)}: {_some(telling, _NAMED)}"
     clean = onset.last_clean_step
     last = "none" if clean is None else names.number(clean, onset.clock)
-    if run.skipped_updates:  # a step can be bad and yet leave no mark in the log
+    if run.skipped_updates or run.first_bad_update:  # a bad step can leave no mark in the log
         yield f"  Last {names.unit(onset)} with finite logs before that: {last}"
     else:
         yield f"  Last clean {names.unit(onset)} before that: {last}"

@@ -27,7 +27,7 @@ class Watched(NamedTuple):
     Attributes:
         ending: one of the words above, or None if none holds.
         carried_on: whether bad updates were skipped, and the run ended well.
-        is_about_training: whether a finding is, and not only about validation or predictions.
+        first_bad_update: that of the first finding about training.
         has_refused_updates: whether `bad_update` has kept one from being applied.
         sound_until: the time after which the variables may not have been sound.
     """
@@ -38,9 +38,14 @@ class Watched(NamedTuple):
     updates: int
     ending: str | None
     carried_on: bool
-    is_about_training: bool
+    first_bad_update: int | None
     has_refused_updates: bool
     sound_until: float
+
+    @property
+    def is_about_training(self) -> bool:
+        """Whether a finding is, and not only about validation or predictions."""
+        return self.first_bad_update is not None
 
     @property
     def has_ended_badly(self) -> bool:
@@ -81,7 +86,7 @@ def read(log: Log) -> Watched:
         updates=sum(counter.steps[-1] for counter in counters),
         ending=ending,
         carried_on=ending is None and any(findings.GOES_ON in found.text for found in current),
-        is_about_training=bool(of_training),
+        first_bad_update=min((found.update for found in of_training), default=None),
         has_refused_updates=bool(refusals) or any(map(_is_undone, of_training)),
         sound_until=min([blown_up_at or math.inf, *spoiling]),
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import NAN
+from watching import ONES, WRAPS, stepper
 
 import safesummary
 
@@ -99,3 +100,14 @@ def test_the_skips_of_all_attempts_are_counted(tmp_path):
     train(tmp_path, ONE_BAD_BATCH)
     safesummary.reset()
     assert train(tmp_path, ONE_BAD_BATCH, start=8)[0].skipped_updates == 2
+
+
+def test_an_update_whose_loss_alone_was_bad_is_not_called_clean(tmp_path):
+    safesummary.install(watch=True)
+    step = stepper(lambda h: h + tf.stop_gradient(tf.exp(h)), WRAPS["eager"])
+    with tf.summary.create_file_writer(tmp_path).as_default():
+        for value in (1, 1000, NAN, NAN, NAN):
+            step(value * ONES)
+    text = str(safesummary.report(tmp_path))
+    assert "diverged: first not finite at update 2, and from update 3 to the end" in text
+    assert "Last update with finite logs before that: 2" in text and "clean update" not in text

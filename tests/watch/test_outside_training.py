@@ -63,7 +63,7 @@ def test_validation_is_explained_once_and_stops_nothing(mode, log):
     history = fit(model(), table(), validation_data=held_out, epochs=3, callbacks=[board])
     assert len(history.epoch) == 3 and not safesummary.status().skipped_updates
     assert finding().text.startswith(
-        "the validation loss in epoch 1 is not finite, from its batch 4"
+        "the validation loss in epoch 1 is not finite, first in its batch 4"
     )
     copy = pickle.loads(pickle.dumps(finding()))
     assert (copy.where, *copy[:3]) == ("validation", 4, 1, None)

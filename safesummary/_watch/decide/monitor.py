@@ -251,8 +251,8 @@ class Monitor:
         if in_a_row >= MOST_SKIPS and (self._is_row_explained or description.has_other_workers):
             skipped = "updates" if description.stage == UPDATE else "steps"
             return (
-                f"the last {in_a_row} {skipped} were all skipped. Skipping cannot help where "
-                "the weights have blown up, or where every batch is bad."
+                f"the last {in_a_row} {skipped} were all skipped. Skipping cannot help "
+                "where every step meets the fault again."
             )
         return ""
 

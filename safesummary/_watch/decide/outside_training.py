@@ -44,4 +44,4 @@ def _headline(occasion: Occasion) -> str:
     opening += f" in epoch {occasion.epoch}" if occasion.epoch else ""
     if occasion.where == PREDICT:
         return f"{opening}, first in its batch {occasion.batch}."
-    return f"{opening} is not finite, from its batch {occasion.batch} on."
+    return f"{opening} is not finite, first in its batch {occasion.batch}."
