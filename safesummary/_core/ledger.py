@@ -303,7 +303,7 @@ def say_digest() -> None:
             "`safesummary report LOGDIR` shows where they began."
         )
     if seen.skipped_updates and options.current().bad_update == "stop":
-        say(f"updates not applied, from the bad one until the stop: {seen.skipped_updates}.")
+        say(f"`bad_update` kept {seen.skipped_updates} of this run's updates from being applied.")
     elif seen.skipped_updates:
         say(f"this run skipped {seen.skipped_updates} of its updates, as `bad_update` asked.")
     elif seen.findings and not logged:

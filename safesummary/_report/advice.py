@@ -40,6 +40,8 @@ def next_step(
     training: RunReport | None,
 ) -> str:
     """For a run with non-finite values. If it is an evaluation, `training` is what it evaluates."""
+    if watch.finding and not watch.is_about_training:
+        return _OUTSIDE_TRAINING
     if lead.course == "abandoned":
         return "The run was restarted from before these values, and has been finite since."
     if lead.course == "passing":
@@ -54,8 +56,6 @@ def next_step(
         elif lead.kinds == ["neginf"] and (lead.max_fraction or 0) < 1:
             usual = "A mask may hold -Inf by design."
         return f"The loss stayed finite, so look at how {lead.tag} is computed. {usual}"
-    if watch.finding and not watch.is_about_training:
-        return _OUTSIDE_TRAINING
     watcher = next((each for each in (run, training) if each and each.watched), None)
     leap = _leap(evidence.leap) if evidence.leap else ""
     if watcher:

@@ -163,7 +163,7 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 def before_table(run: RunReport) -> Iterator[str]:
     if run.skipped_updates and run.verdict != "survived":  # whose headline has the count
         out_of = f" of {run.updates}" if run.skipped_updates <= run.updates else ""
-        yield f"  Updates skipped by --bad-update or by loss scaling: {run.skipped_updates}{out_of}"
+        yield f"  Updates that were skipped, and so not applied: {run.skipped_updates}{out_of}"
     if run.finding:
         yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
         if run.onset:

@@ -65,4 +65,6 @@ def test_the_report_does_not_advise_watch_for_the_evaluation_of_a_watched_run(lo
 def test_the_digest_points_to_no_log_where_there_is_none(said):
     stepper(root)(0 * ONES)
     safesummary._core.ledger.say_digest()
-    assert said()[-1] == "safesummary: this run was not finite at update 1, as explained above."
+    assert (
+        said()[-1] == "safesummary: this run was first not finite at update 1, as explained above."
+    )
