@@ -62,6 +62,8 @@ class Watcher:
         """Runs before each step. Before the first, it has `measure` give the weights' norms."""
         if description.has_other_workers and description.options.bad_update != "apply":
             ledger.collect()  # a worker that stopped later than the others would wait for them
+        elif self._monitor.wants_prompt_readings():
+            ledger.collect()
         pausing.pause_if_asked()
         self.stop_if_diverged()
         if self._monitor.first_weights is None:

@@ -382,3 +382,13 @@ def test_an_error_on_one_replica_is_raised_while_the_other_waits_in_our_check():
 
     with pytest.raises(ValueError, match="the program's own"):
         strategy.run(step)
+
+
+@tf2
+def test_a_cause_that_always_comes_right_after_another_is_told_too():
+    step = stepper(tf.sqrt)
+    for _ in range(3):
+        for value in (NAN, -1, 1):
+            step(tf.constant(value * ONES))
+        safesummary.status()
+    assert [each.culprit for each in safesummary.status().findings] == ["x", "Sqrt"]

@@ -163,6 +163,9 @@ class Monitor:
         since = self._history.blown_up_since()
         return Course(identities, self._latest_number(), since, self._has_finding)
 
+    def wants_prompt_readings(self) -> bool:
+        return self._latest_number() < self.causes.prompt_until
+
     def wants_rearming(self) -> bool:
         return bool(self.stop_reason) or self._inquiry.wants_evidence
 
@@ -189,6 +192,9 @@ class Monitor:
     def _inquire(
         self, description: Description, reading: Reading, position: Position | None, now: float
     ) -> Case | None:
+        is_missed = reading.bad and not (reading.alarm or description.repeats)
+        if is_missed and description.options.bad_update == "skip":
+            self.causes.note_missed(description, reading)
         if not self._inquiry.is_concerned(reading):
             return None
         case = self._inquiry.consider(self._case(description, reading, position))

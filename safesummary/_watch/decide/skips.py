@@ -14,6 +14,8 @@ MOST_CAUSES = 10
 FREE_SECONDS = 3.0
 SHARE_OF_THE_RUN = 0.01
 """Replays that find a known cause may take `FREE_SECONDS`, and this share of the time after it."""
+PROMPT_UPDATES = 1000
+"""After a skip has gone unexamined, so many updates each wait until the one before is judged."""
 
 
 class Skips:
@@ -67,14 +69,26 @@ class Causes:
         self._symptoms: set[Hashable] = set()
         self._began: float | None = None
         self._spent = 0.0
+        self._missed: set[Hashable] = set()
+        self.prompt_until = 0
+        """The number of the last update that is to wait."""
+
+    def note_missed(self, description: Description, reading: Reading) -> None:
+        """A skip came so soon after another that the check had not been armed again.
+
+        The same two batches may meet in each epoch, so its cause could otherwise stay unknown.
+        """
+        symptoms = _symptoms(description, reading)
+        if symptoms not in self._missed and len(self._missed) < MOST_CAUSES:
+            self._missed.add(symptoms)
+            self.prompt_until = reading.number + PROMPT_UPDATES
 
     def is_worth_a_replay(self, description: Description, reading: Reading, now: float) -> bool:
         """A reading unlike those before it always is. Any other is while there is time to spare."""
         self._began = now if self._began is None else self._began
         if len(self._told) >= MOST_CAUSES:
             return False
-        figures = np.array([reading.loss, reading.rate, *reading.state, *reading.gradients])
-        symptoms = description.stage, np.isnan(figures).tobytes(), np.isinf(figures).tobytes()
+        symptoms = _symptoms(description, reading)
         if symptoms not in self._symptoms and len(self._symptoms) < MOST_CAUSES:
             self._symptoms.add(symptoms)
             return True
@@ -87,3 +101,8 @@ class Causes:
             return False
         self._told.add(cause)
         return True
+
+
+def _symptoms(description: Description, reading: Reading) -> Hashable:
+    figures = np.array([reading.loss, reading.rate, *reading.state, *reading.gradients])
+    return description.stage, np.isnan(figures).tobytes(), np.isinf(figures).tobytes()
