@@ -172,7 +172,7 @@ class Watcher:
             aftermath=_inspect(look),
         )
         self._finding = findings.of_step(case, diagnosis) if diagnose else findings.of_weights(case)
-        cause = findings.cause_of(case, self._finding)
+        cause = None if diagnosis.is_from_elsewhere else findings.cause_of(case, self._finding)
         with self._lock:
             is_new = self._monitor.causes.is_new(cause, time.monotonic() - start)
         if is_new or case.description.options.bad_update != "skip":

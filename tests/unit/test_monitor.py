@@ -116,3 +116,9 @@ def test_replays_of_a_known_cause_stop_when_they_have_used_their_time():
     assert replays == 5
     assert causes.is_worth_a_replay(SKIP, reading(2, np.inf), now=0.0)
     assert causes.is_worth_a_replay(SKIP, alike, now=1000.0)
+
+
+def test_gradients_whose_evidence_was_not_kept_are_news_only_at_first():
+    assert Causes().is_new(None, seconds=0)
+    causes = Causes()
+    assert causes.is_new("x", seconds=0) and not causes.is_new(None, seconds=0)

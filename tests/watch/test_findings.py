@@ -116,6 +116,7 @@ def test_a_mask_that_turns_to_nan_shows_both_places():
           That -Inf became NaN in Mul:
             test_findings.py:N  return logs * [1, 0]
           There, 0 times Inf is NaN.
+          Only the loss is bad: the gradients and the weights are still finite.
     """)
 
 

@@ -95,8 +95,11 @@ class Causes:
         return self._spent < FREE_SECONDS + SHARE_OF_THE_RUN * (now - self._began)
 
     def is_new(self, cause: Hashable, seconds: float) -> bool:
-        """Notes a replay that took so many `seconds`, and found this `cause`."""
-        if cause in self._told:
+        """Notes a replay that took so many `seconds`, and found this `cause`.
+
+        None stands for gradients whose evidence was not kept, which may have any earlier cause.
+        """
+        if cause in self._told or (cause is None and self._told):
             self._spent += seconds
             return False
         self._told.add(cause)
