@@ -49,6 +49,29 @@ def test_outside_an_eager_tape_what_is_spoiled_goes_back(place):
 
 @tf2
 @two_ways
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_tape_that_is_entered_again_goes_on_with_its_step(wrap, persistent):
+    """The older Keras optimizers do that in `minimize`."""
+    weight = tf.Variable(1.0)
+    total = state(0.0)
+    optimizer = keras.optimizers.SGD(0.25)
+
+    @wrap
+    def step(x, label):
+        with tf.GradientTape(persistent) as tape:
+            total.assign_add(x)
+            output = x * weight
+        with tape:
+            loss = output * label
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+    for x, label in ([1.0, 1.0], [4.0, NAN], [2.0, 1.0]):
+        step(tf.constant(x), tf.constant(label))
+    assert (total.numpy(), weight.numpy(), skips()) == (3, 0.25, 1)
+
+
+@tf2
+@two_ways
 def test_a_metric_that_is_undefined_skips_nothing(wrap):
     precision = keras.metrics.Mean()
     step = stepper(lambda h: [precision.update_state(0 * h / 0), tf.square(h)][1], wrap)

@@ -35,10 +35,11 @@ def enter(stock: Callable[..., Any], tape: Any) -> Any:
     result = stock(tape)
     if options.current().watch:
         with warn_on_error("left a tape unrecorded"):
+            is_entered_again = _recording_of(tape) is not None
             known = _this_thread.open[-1] if _this_thread.open else _recording_of(tape)
             tape._safesummary_recording = known or Recording(layers.call.__code__)
             writes = journal.current()
-            eager.step_of(writes).before_tape(writes)
+            eager.step_of(writes).before_tape(writes, is_entered_again)
             _listen(tape._safesummary_recording)
             tape._safesummary_journal = writes
     return result

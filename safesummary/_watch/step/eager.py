@@ -66,14 +66,14 @@ class EagerStep:
         self.updates = []
         self.left_out = None
 
-    def before_tape(self, writes: Journal) -> None:
+    def before_tape(self, writes: Journal, is_entered_again: bool) -> None:
         """The program may have thrown bad gradients away. Their state must not spoil this batch."""
         if self.left_out and writes.is_bad and not (writes.open_tapes or writes.is_bounded):
             pending, bad = self.left_out
             self.left_out = None
             if writes.put_back_forward_pass():
                 pending.leave_out(bad)
-        writes.open_tape()
+        writes.open_tape(is_entered_again)
 
     def before_update(self, writes: Journal, description: Description) -> None:
         if not writes.is_bounded:

@@ -114,9 +114,10 @@ class Journal:
         self.has_updated = False
         self.unapplied: list[frozenset[int]] = []
 
-    def open_tape(self) -> None:
+    def open_tape(self, is_entered_again: bool) -> None:
         """A new tape begins a new step, unless a bad one is still waiting for its update."""
-        if not (self.open_tapes or self.is_bounded or self.is_bad):
+        goes_on = is_entered_again and not self.has_gradients
+        if not (goes_on or self.open_tapes or self.is_bounded or self.is_bad):
             for key, write in list(self.own.by_identity.items()):
                 if write.is_judged:
                     self._outside.by_identity.setdefault(key, write)
