@@ -65,7 +65,9 @@ def handles_of(variable: Variable) -> list[Handle]:
 def local_handle(variable: Variable) -> Handle | None:
     """That of this replica."""
     handles = handles_of(variable)
-    return handles[replica_id() % len(handles)] if handles else None
+    if len(handles) > 1:
+        return handles[replica_id() % len(handles)]
+    return handles[0] if handles else None
 
 
 def identities(variable: Variable) -> list[int]:
@@ -123,6 +125,13 @@ def captured_in(graph: Graph, variable: Variable) -> list[Handle]:
 def read(handle: Handle) -> Tensor:
     with tf.device(None):
         return private_variables.read(handle, spec(handle).dtype)  # type: ignore[union-attr]
+
+
+def read_whole(variable: Variable) -> Tensor:
+    """This replica's value. Eagerly it takes one op, where `read_value` takes two."""
+    own = unwrapped(variable)
+    handle = local_handle(own) if tf.executing_eagerly() else None
+    return own.read_value() if handle is None else private_variables.read(handle, own.dtype)
 
 
 def read_rows(variable: Variable, rows: Tensor) -> Tensor:

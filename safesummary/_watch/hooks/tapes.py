@@ -82,8 +82,8 @@ def gradient(
 def op_gradient(stock: Callable[..., Any], kind: str, *args: Any) -> Any:
     """Around the gradient of one op on a tape."""
     inputs, outputs = args[2:4]
-    with origins.differentiating(origins.TapeEntry(kind, inputs or (), outputs or ())):
-        return stock(kind, *args)
+    entry = origins.TapeEntry(kind, inputs or (), outputs or ())
+    return origins.differentiate(entry, lambda: stock(kind, *args))
 
 
 def graph_gradients(stock: Callable[..., Any], ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:

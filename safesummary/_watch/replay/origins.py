@@ -9,7 +9,7 @@ import collections
 import contextlib
 import threading
 import weakref
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from ..._tf import frames, replica_id, state_of, tf, v1
 from ..._tf.training import graphs, single_ops, variables
@@ -108,17 +108,15 @@ def calling(layer: Layer) -> Iterator[None]:
         running.calls = outer
 
 
-@contextlib.contextmanager
-def differentiating(entry: TapeEntry) -> Iterator[None]:
-    """Lays the ops in its block to the gradient of a tape's `entry`."""
+def differentiate(entry: TapeEntry, gradient: Callable[[], Any]) -> Any:
+    """Calls the `gradient` of a tape's `entry`, and lays its ops to that."""
     if not tf.executing_eagerly():
         with span(GRADIENT_OF, entry):
-            yield
-        return
+            return gradient()
     numbers = map(single_ops.numbers, (entry.inputs, entry.outputs))
     running.entry = TapeEntry(entry.type, *numbers)
     try:
-        yield
+        return gradient()
     finally:
         running.entry = None
 

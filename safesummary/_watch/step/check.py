@@ -63,7 +63,8 @@ def _in_graph(value: Any) -> Tensor:
 def _in_numpy(value: Any) -> np.float64:
     if isinstance(value, (int, float, np.generic)):
         return np.float64(value)
-    value = variables.unwrapped(value)
+    if variables.is_variable(value):
+        value = variables.read_whole(value)
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value, np.float64).sum()
 
 
@@ -148,9 +149,7 @@ def weight_squares(weights: Sequence[Variable], rows: Sequence[Tensor | None] = 
     """`half_squares` of the weights. Where `rows` has some for a weight, only those count."""
     return half_squares(
         [
-            variables.unwrapped(weight).read_value()
-            if wanted is None
-            else variables.read_rows(weight, wanted)
+            variables.read_whole(weight) if wanted is None else variables.read_rows(weight, wanted)
             for weight, wanted in itertools.zip_longest(weights, rows)
         ]
     )
