@@ -133,7 +133,6 @@ def test_the_extremes_of_float64_are_counted(run, size):
     assert histogram.num == sum(histogram.bucket) == size
 
 
-@quick_if(lambda known_shapes: known_shapes)
 @pytest.mark.parametrize("known_shapes", [True, False])
 @pytest.mark.slow
 def test_large_histograms_of_several_dtypes_share_a_graph(known_shapes):

@@ -155,7 +155,6 @@ def test_numpy_and_the_device_agree(array, buckets, scale):
 NARROW = [np.float16, tf.bfloat16.as_numpy_dtype, np.float32, np.float32, np.uint8, np.int16]
 
 
-@quick_if(lambda kernel, buckets: buckets == 30)
 @pytest.mark.parametrize("kernel, buckets", [(rows, 1), (rows, 7), (rows, 30), (segments, 30)])
 @pytest.mark.slow
 def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
@@ -175,7 +174,6 @@ def test_the_kernels_for_many_tensors_give_the_same_counts(kernel, buckets):
     check()
 
 
-@quick_if(lambda kernel, count: count == 2)
 @pytest.mark.parametrize("kernel, count", [(rows, 1), (rows, 2), (segments, 1), (segments, 2)])
 @pytest.mark.slow
 def test_the_kernels_agree_on_whole_numbers_beside_an_edge(kernel, count):
@@ -261,7 +259,6 @@ def test_it_works_under_debugging_settings(mode, size, setting, log, request):
     assert log["h"][0][:, 2].sum() == size and log.counts("h", 0) == [1, 0, 0]
 
 
-@quick_if(lambda mode, size, tape_outside: tape_outside == (size > 4))
 @pytest.mark.parametrize("mode", TF2_MODES)
 @pytest.mark.parametrize("size", [4, SMALL + 1])
 @pytest.mark.parametrize("tape_outside", [False, True])

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_V1, NAN, parse, python, quick_if, record, run_v1, succeeded, v1
+from support import IS_V1, NAN, parse, python, record, run_v1, succeeded, v1
 from tensorflow.python.ops import gen_logging_ops, summary_ops_v2
 
 import safesummary
@@ -124,7 +124,6 @@ def stock_graph():
         return v1.train.export_meta_graph()
 
 
-@quick_if(lambda importer: importer == "import_meta_graph")
 @pytest.mark.parametrize("importer", ["import_meta_graph", "import_graph_def"])
 @pytest.mark.slow
 def test_an_imported_graph_is_safe_and_can_be_imported_again(importer, said):
