@@ -15,6 +15,7 @@ from safesummary._core import options as _options
 from safesummary._live import sink as _sink
 from safesummary._patches import checkpoints as _checkpoints
 from safesummary._tf import summaries
+from safesummary._watch.step import journal
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -84,6 +85,7 @@ def fresh_state(request):
     _checkpoints._series.clear()
     if not IS_V1:
         summaries.state().writer = summaries.state().step = None
+        journal.of_this_thread().__init__()  # a test may end in the middle of an eager step
     assert not unforeseen
     if not request.node.get_closest_marker("swallows"):
         assert not [text for cause, extra, text in _guard.swallowed if extra or cause == "error"]

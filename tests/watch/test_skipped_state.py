@@ -48,6 +48,15 @@ def test_outside_an_eager_tape_what_is_spoiled_goes_back(place):
 
 
 @tf2
+def test_an_infinity_that_is_assigned_a_whole_traced_step_after_an_eager_skip_stays():
+    around(WRAPS["eager"])(NAN)
+    around(tf.function)(1)
+    best = state(0.0)
+    best.assign(INF)
+    assert (best.numpy(), skips()) == (INF, 1)
+
+
+@tf2
 @two_ways
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_tape_that_is_entered_again_goes_on_with_its_step(wrap, persistent):

@@ -39,7 +39,8 @@ def enter(stock: Callable[..., Any], tape: Any) -> Any:
             known = _this_thread.open[-1] if _this_thread.open else _recording_of(tape)
             tape._safesummary_recording = known or Recording(layers.call.__code__)
             writes = journal.current()
-            eager.step_of(writes).before_tape(writes, is_entered_again)
+            with without_op_callbacks():
+                eager.step_of(writes).before_tape(writes, is_entered_again)
             _listen(tape._safesummary_recording)
             tape._safesummary_journal = writes
     return result

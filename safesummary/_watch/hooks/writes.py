@@ -48,6 +48,8 @@ def call_function(
     if not (writes.has_stepped or writes.is_in_step()):
         return stock(function, args, captured_inputs, *more, **k)
     is_step = TracedStep.is_in(function.graph)
+    if is_step:
+        writes.follows_a_skip = False
     if writes.wants_writes() and not is_step:
         with building(_NOT_PUT_BACK):
             _note(writes, _written_by(function, captured_inputs), is_sparse=True)

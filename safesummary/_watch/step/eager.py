@@ -67,13 +67,36 @@ class EagerStep:
         self.left_out = None
 
     def before_tape(self, writes: Journal, is_entered_again: bool) -> None:
+        goes_on = is_entered_again and not writes.has_gradients
+        if not (goes_on or writes.open_tapes or writes.is_bounded):
+            self._before_next_batch(writes)
+        writes.open_tapes += 1
+        writes.follows_a_skip = False
+
+    def _before_next_batch(self, writes: Journal) -> None:
+        """A new tape begins a new step, unless a bad one may still be waiting for its update."""
+        if writes.is_bad and not writes.is_skipped:
+            self._leave_out_bad_batch(writes)
+        if writes.has_updated:  # it was waiting for further gradients, which were never applied
+            self.end_unbounded(writes)
+        elif writes.is_bad:
+            writes.unapplied = []
+        else:
+            writes.begin_at_tape()
+
+    def _leave_out_bad_batch(self, writes: Journal) -> None:
         """The program may have thrown bad gradients away. Their state must not spoil this batch."""
-        if self.left_out and writes.is_bad and not (writes.open_tapes or writes.is_bounded):
+        writes.forget_repairs()
+        if self.left_out and writes.put_back_forward_pass():
             pending, bad = self.left_out
-            self.left_out = None
-            if writes.put_back_forward_pass():
-                pending.leave_out(bad)
-        writes.open_tape(is_entered_again)
+            pending.leave_out(bad)
+        self.left_out = None
+
+    def end_unbounded(self, writes: Journal) -> None:
+        """Ends a step that is not a call of `strategy.run`."""
+        writes.end()
+        self.updates = []
+        self.left_out = None
 
     def before_update(self, writes: Journal, description: Description) -> None:
         if not writes.is_bounded:
@@ -254,9 +277,7 @@ class EagerUpdate:
         )
         self._writes.has_updated = True
         if not (self._writes.is_bounded or self._writes.unapplied):
-            self._writes.end()
-            self._step.updates = []
-            self._step.left_out = None
+            self._step.end_unbounded(self._writes)
         self._step.used = []
         pending_gradients.report_left_out(self._taken, self._watcher, sink, reading)
         self._watcher.receive(sink, description, reading, position, replay, look)

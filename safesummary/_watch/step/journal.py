@@ -32,6 +32,7 @@ class Write:
 
     Attributes:
         is_judged: whether it makes the step bad by no longer being finite.
+        is_under_tape: whether the latest write was.
         value: what it holds now, if that has been read.
     """
 
@@ -75,6 +76,10 @@ class Writes:
             variables.assign(variable.handle, write.before)
             write.value = None
 
+    def forget(self, written: Iterable[Variable]) -> None:
+        for variable in written:
+            del self.by_identity[id(variable.handle)]
+
     def newly_spoiled(self) -> list[Variable]:
         floats = [pair for pair in self if pair[0].dtype.is_floating]
         sizes = check.half_squares([], [_as_state(*pair) for pair in floats])
@@ -114,16 +119,12 @@ class Journal:
         self.has_updated = False
         self.unapplied: list[frozenset[int]] = []
 
-    def open_tape(self, is_entered_again: bool) -> None:
-        """A new tape begins a new step, unless a bad one is still waiting for its update."""
-        goes_on = is_entered_again and not self.has_gradients
-        if not (goes_on or self.open_tapes or self.is_bounded or self.is_bad):
-            for key, write in list(self.own.by_identity.items()):
-                if write.is_judged:
-                    self._outside.by_identity.setdefault(key, write)
-            self.begin()
-        self.open_tapes += 1
-        self.follows_a_skip = False
+    def begin_at_tape(self) -> None:
+        """What an earlier tape has written, with no update since, is now outside the step."""
+        for key, write in list(self.own.by_identity.items()):
+            if write.is_judged:
+                self._outside.by_identity.setdefault(key, write)
+        self.begin()
 
     def is_in_step(self) -> bool:
         if self.open_tapes:
@@ -144,7 +145,7 @@ class Journal:
         elif self.is_in_step():
             # What follows the gradients may be made from them, and they have a check of their own.
             write = self.own.note(variable, bool(self.open_tapes or not self.unapplied))
-            write.is_under_tape |= bool(self.open_tapes)
+            write.is_under_tape = bool(self.open_tapes)
         elif options.current().bad_update != "apply" and self._has_room_outside(variable):
             self._outside.note(variable, is_judged=bool(origins.running.calls))
 
@@ -183,7 +184,20 @@ class Journal:
         """Undoes what was written under the step's tapes. Gives whether there was anything."""
         written = state.among([variable for variable, write in self.own if write.is_under_tape])
         self.own.put_back(written)
+        self.own.forget(written)
         return bool(written)
+
+    def forget_repairs(self) -> None:
+        """Keeps what the program has set since its bad gradients, as from a checkpoint."""
+        for variable, write in self.own:
+            seen = write.value  # a restore writes by ops of its own, which no hook sees
+            if seen is not None and seen.numpy().tobytes() != _read(variable).numpy().tobytes():
+                write.is_under_tape = False
+                write.value = None
+        spoiled = set(map(id, self.own.newly_spoiled()))
+        later = (variable for variable, write in self.own if not write.is_under_tape)
+        sound = (variable for variable in later if id(variable) not in spoiled)
+        self.own.forget(variable for variable in sound if not state.is_metric(variable))
 
     def mend(self) -> list[str]:
         """Undoes what was spoiled after a skipped update, and gives those variables' names."""
