@@ -10,7 +10,7 @@ ROUNDS = 501
 def measure(logdir, quick, model):
     network, batch = watch.MODELS[model](quick)
     with safesummary.install(watch=True), safesummary.create_file_writer(logdir).as_default():
-        for way in ("", ", XLA"):
+        for way in watch.WAYS:
             names = ("safesummary", "skip")
             steps = {name: watch.stepper(network, batch, False, watch.WAYS[way]) for name in names}
             for name, step in steps.items():
