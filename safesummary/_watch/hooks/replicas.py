@@ -43,6 +43,5 @@ def _run_eagerly(proceed: Callable[[], Any]) -> Any:
             step.end(writes)
         return result
     finally:
-        step.updates = []
-        writes.end()
+        step.close(writes)
         journal.of_this_thread().follows_a_skip = writes.follows_a_skip

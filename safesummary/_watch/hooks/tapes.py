@@ -35,12 +35,12 @@ def enter(stock: Callable[..., Any], tape: Any) -> Any:
     result = stock(tape)
     if options.current().watch:
         with warn_on_error("left a tape unrecorded"):
-            is_entered_again = _recording_of(tape) is not None
-            known = _this_thread.open[-1] if _this_thread.open else _recording_of(tape)
+            earlier = _recording_of(tape)
+            known = _this_thread.open[-1] if _this_thread.open else earlier
             tape._safesummary_recording = known or Recording(layers.call.__code__)
             writes = journal.current()
             with without_op_callbacks():
-                eager.step_of(writes).before_tape(writes, is_entered_again)
+                eager.step_of(writes).before_tape(writes, is_entered_again=earlier is not None)
             _listen(tape._safesummary_recording)
             tape._safesummary_journal = writes
     return result

@@ -10,7 +10,7 @@ from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Graph, Tensor
 from ..guarding import building, warn_on_error
-from ..step import journal, state
+from ..step import eager, journal, state
 from ..step.journal import Journal
 from ..step.tally import Counts
 from ..step.traced_step import TracedStep
@@ -95,7 +95,7 @@ def _end_with_traced_update(writes: Journal, step: TracedStep) -> None:
     writes.has_updated = True
     writes.unapplied = []
     if not writes.is_bounded:
-        writes.end()
+        eager.step_of(writes).close(writes)
 
 
 class _Written:

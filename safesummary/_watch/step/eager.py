@@ -78,7 +78,7 @@ class EagerStep:
         if writes.is_bad and not writes.is_skipped:
             self._leave_out_bad_batch(writes)
         if writes.has_updated:  # it was waiting for further gradients, which were never applied
-            self.end_unbounded(writes)
+            self.close(writes)
         elif writes.is_bad:
             writes.unapplied = []
         else:
@@ -92,8 +92,8 @@ class EagerStep:
             pending.leave_out(bad)
         self.left_out = None
 
-    def end_unbounded(self, writes: Journal) -> None:
-        """Ends a step that is not a call of `strategy.run`."""
+    def close(self, writes: Journal) -> None:
+        """Forgets a step that is over, however it ended."""
         writes.end()
         self.updates = []
         self.left_out = None
@@ -277,7 +277,7 @@ class EagerUpdate:
         )
         self._writes.has_updated = True
         if not (self._writes.is_bounded or self._writes.unapplied):
-            self._step.end_unbounded(self._writes)
+            self._step.close(self._writes)
         self._step.used = []
         pending_gradients.report_left_out(self._taken, self._watcher, sink, reading)
         self._watcher.receive(sink, description, reading, position, replay, look)
