@@ -5,7 +5,6 @@ import os
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 pytest.register_assert_rewrite("support", "watching", "skipping")
 
 
