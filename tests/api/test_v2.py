@@ -43,8 +43,9 @@ def test_every_name_of_stock_is_there_with_its_parameters():
                     [(p.name, p.default) for p in inspect.signature(f).parameters.values()]
                     for f in (getattr(stock, name), getattr(ours, name))
                 )
-                # An older stock lacks the last parameters, such as `experimental_mesh`.
-                assert found[: len(expected)] == expected, name
+                if name == "create_file_writer" and tf.__version__.startswith("2.10."):
+                    expected.append(("experimental_mesh", None))  # it came in a later version
+                assert found == expected, name
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

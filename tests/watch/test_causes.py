@@ -35,7 +35,7 @@ def test_it_names_the_planted_cause_or_stays_silent(mode, name, said):
     assert (finding.origin, finding.culprit) == (origin, culprit), finding.text
     assert words in finding.text and finding.text.count("\n") < 12
     assert not [line for line in said() if "'watch'" in line]
-    assert finding.update == (3 if name != "rate" else finding.update)
+    assert finding.update == (4 if name == "rate" else 3)
     is_fit = "fit" in mode or mode == "mirrored"
     assert finding[1:3] == ((1, finding.update) if is_fit else (None, None))
     if origin != "batch":

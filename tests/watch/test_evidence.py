@@ -10,7 +10,7 @@ import skipping
 import tensorflow as tf
 from pages import ROOT, blocks
 from skipping import ALL, BATCHES, WAYS, assert_same, each_of
-from support import IS_V1, NAN, python, quick_if, succeeded
+from support import NAN, python, quick_if, succeeded
 from watching import ONES, WRAPS, every_way, keras, root, stepper, tf2
 
 import safesummary
@@ -69,11 +69,8 @@ def test_the_saved_weights_are_those_from_before_the_update(train, tmp_path):
     assert finding.text.startswith((home / "finding.txt").read_text().strip())
     batch, weights = (np.load(str(home / name)) for name in ("batch.npz", "weights.npz"))
     np.testing.assert_array_equal(next(iter(batch.values())), BATCHES[2])
-    first = next(
-        name
-        for name in weights
-        if name.endswith(("first/kernel", "kernel")[IS_V1 or train is skipping.session])
-    )
+    ending = "kernel" if train is skipping.session else "first/kernel"
+    first = next(name for name in weights if name.endswith(ending))
     assert_same([weights[first]], expected[:1], to_the_bit=False)
 
 

@@ -14,8 +14,10 @@ from support import NAN
 from watching import (
     ONES,
     WRAPS,
+    every_way,
     finding,
     fit_layers,
+    holds,
     root,
     says,
     stepper,
@@ -207,3 +209,23 @@ def test_the_demo_names_a_culprit_and_survives_it():
     safesummary.configure(bad_update="skip")
     assert demo._train_on_pairs().startswith("The model lost 1 of its 16 updates")
     assert "Sqrt, in layer 'distance':\n    demo.py:N  return tf.sqrt(" in text()
+
+
+@tf2
+@every_way
+def test_after_a_reset_the_same_step_is_explained_again(wrap):
+    step = stepper(root, wrap)
+    step(0 * ONES)
+    step.weight.assign([1, 1])
+    safesummary.reset()
+    step(-ONES)
+    holds("the sqrt of a negative number is NaN")
+
+
+@tf2
+def test_the_digest_points_to_no_log_where_there_is_none(said):
+    stepper(root)(0 * ONES)
+    safesummary._core.ledger.say_digest()
+    assert (
+        said()[-1] == "safesummary: this run was first not finite at update 1, as explained above."
+    )

@@ -65,3 +65,10 @@ def test_with_a_writer_stop_after_names_a_tag_that_is_in_the_log(log):
         for _ in range(9):
             step(-ONES)
     assert (caught.value.tag, caught.value.run) == ("watch/gradient_norm", log.path)
+
+
+@tf2
+def test_a_workers_finding_outlives_the_directory_that_keras_deletes(log):
+    with safesummary.create_file_writer(log.path + "/workertemp_1/train").as_default():
+        stepper(root)(0 * ONES)
+    assert Log(log.path + "/train").steps("watch/finding") == [1]

@@ -79,7 +79,7 @@ def test_an_open_tape_keeps_only_so_many_bytes_of_its_inputs(monkeypatch):
 
 
 @tf2
-def test_inputs_that_the_program_keeps_do_not_count_for_that(monkeypatch):
+def test_inputs_that_the_program_keeps_do_not_count_toward_a_tapes_limit(monkeypatch):
     monkeypatch.setattr(recording, "MOST_BYTES", 1 << 10)
     tables = [tf.zeros([1 << 12, 2]) for _ in range(3)]
     stepper(lambda h: root(h * sum(table[0] for table in tables)), WRAPS["eager"])(ONES)
@@ -87,7 +87,7 @@ def test_inputs_that_the_program_keeps_do_not_count_for_that(monkeypatch):
 
 
 @tf2
-def test_one_large_batch_does_not_count_for_that(monkeypatch):
+def test_one_large_batch_does_not_count_toward_a_tapes_limit(monkeypatch):
     monkeypatch.setattr(recording, "MOST_BYTES", 1 << 10)
     stepper(root, WRAPS["eager"])(tf.zeros([1 << 12, 2]))
     assert finding().culprit == "Sqrt"
