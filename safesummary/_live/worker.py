@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import contextvars
 import os
 import queue
 import sys
@@ -23,6 +24,7 @@ BEHIND_SECONDS = 0.5
 """A worker is behind once one run of its function has lasted this long."""
 _IDLE_SECONDS = 1.0
 _FORK_SECONDS = 1.0
+_ENDING_SECONDS = 2.0
 _TURN_SECONDS = 2e-4
 """How long a worker keeps the GIL. Python itself would leave it with the worker for 5 ms."""
 
@@ -33,7 +35,16 @@ class _ThisThread(threading.local):
     """The workers that this thread holds still while it forks."""
 
 
+class _Life:
+    """A token that lasts as long as one of our threads, which cannot be joined.
+
+    The thread keeps it in its context, which Python frees after the thread's local variables.
+    """
+
+
 _this_thread = _ThisThread()
+_life: contextvars.ContextVar[_Life] = contextvars.ContextVar("safesummary_thread")
+_lives: weakref.WeakSet[_Life] = weakref.WeakSet()
 _workers: weakref.WeakValueDictionary[int, Worker] = weakref.WeakValueDictionary()
 exiting = False
 """From the exit handler on, there are no threads, and each caller runs the function itself."""
@@ -79,7 +90,7 @@ class Worker:
             return
         if not exiting:
             with contextlib.suppress(RuntimeError):  # the process can have no more threads
-                _thread.start_new_thread(self._serve, (self._period or _IDLE_SECONDS,))
+                _thread.start_new_thread(self._run_thread, ())
                 return
         self._serve(0)
 
@@ -100,6 +111,12 @@ class Worker:
                 return True
             self.start()
         return False
+
+    def _run_thread(self) -> None:
+        _life.set(_Life())
+        _lives.add(_life.get())
+        if not exiting:  # the exit cannot wait for a thread that had not yet begun
+            self._serve(self._period or _IDLE_SECONDS)
 
     def _serve(self, patience: float) -> None:
         while self._serving.acquire(blocking=False):
@@ -161,6 +178,10 @@ def end_threads() -> None:
             worker._requests.put(None)
             with worker._serving:
                 pass
+    # A thread that ends still frees what TensorFlow has kept for it, such as a graph.
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while _lives and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _all() -> list[Worker]:
@@ -184,6 +205,7 @@ def _resume_in_parent() -> None:
 
 def _reset_in_child() -> None:
     _this_thread.paused = ()
+    _lives.clear()
     for worker in _all():
         worker._reset()
 
