@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PACKAGES ?= -e ".[tensorflow,test,bench]"
 INSTALL ?= $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
-PYTEST = $(VENV)/bin/python -m pytest --quiet
+PYTEST = $(VENV)/bin/python -m pytest --quiet -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-all bench bench-gpu lint
 
@@ -11,11 +11,11 @@ demo: $(VENV)/installed
 	$(VENV)/bin/safesummary demo
 
 test: $(VENV)/installed
-	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal -m 'not gpu and not slow' $(ARGS)
+	$(PYTEST) -m 'not gpu and not slow' $(ARGS)
 
 test-all: $(VENV)/installed
 	$(INSTALL) -e ".[trackers]" tf_keras
-	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' $(ARGS)
+	$(PYTEST) -m 'not gpu' $(ARGS)
 	$(PYTEST) -rs -m gpu --stand-in-gpu
 
 bench: $(VENV)/installed

@@ -71,7 +71,12 @@ def run(mode, program, api, log, directory):
     return found, learner.table.numpy().tolist()
 
 
-@quick_if(lambda mode, seed: seed % 1000 == 0)
+def is_quick(mode, seed):
+    """The first seed of each mode. Other tests cover unknown shapes, which are slow to trace."""
+    return seed % 1000 == 0 and "unknown" not in mode
+
+
+@quick_if(is_quick)
 @pytest.mark.tf2
 @pytest.mark.parametrize(
     "mode, seed",
@@ -136,7 +141,7 @@ def run_session(api, statements, feeds, known_shapes):
         return [parse(session.run(merged, {inputs[t]: x for t, x in f.items()})) for f in feeds]
 
 
-@quick_if(lambda mode, seed: seed % 1000 == 0)
+@quick_if(is_quick)
 @pytest.mark.parametrize(
     "mode, seed", [*generated.seeds("session", 6), *generated.seeds("session, unknown shape", 3)]
 )
