@@ -1,4 +1,4 @@
-"""The reason that is given for each op. A new reason needs a row here, and no TensorFlow."""
+"""The reason that is given for each op, from plain arrays."""
 
 import numpy as np
 import pytest
