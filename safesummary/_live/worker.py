@@ -25,7 +25,7 @@ BEHIND_SECONDS = 0.5
 _IDLE_SECONDS = 1.0
 _FORK_SECONDS = 1.0
 _ENDING_SECONDS = 2.0
-"""How long the exit waits for a `_Life`. A copy of a thread's context may keep that for good."""
+"""The exit's longest wait for threads, since a copied context can keep a `_Life` for ever."""
 _TURN_SECONDS = 2e-4
 """How long a worker keeps the GIL. Python itself would leave it with the worker for 5 ms."""
 

@@ -1,4 +1,7 @@
-"""The tables of why an op gives NaN or Inf. A reason is given only if the inputs show it.
+"""The tables of why an op gives NaN or Inf.
+
+A reason is given only if the op's values show it. The gradients of `Svd` and `SelfAdjointEigV2` are
+the exception: their reason says how they are computed, which holds for any input.
 
 To explain one more op, add its type to `_FORWARD`, or to `_BACKWARD` if its gradient is what fails,
 and add a row to `tests/unit/test_reasons.py` and to `tests/watch/test_op_inputs.py`. A reason is

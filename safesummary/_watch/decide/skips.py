@@ -84,7 +84,7 @@ class Causes:
             self.prompt_until = reading.number + PROMPT_UPDATES
 
     def is_worth_a_replay(self, description: Description, reading: Reading, now: float) -> bool:
-        """A reading unlike those before it always is. Any other is while there is time to spare."""
+        """Whether to replay a reading. The first few new patterns need no time to spare."""
         self._began = now if self._began is None else self._began
         if len(self._told) >= MOST_CAUSES:
             return False
