@@ -15,7 +15,7 @@ from safesummary._core import options as _options
 from safesummary._live import sink as _sink
 from safesummary._patches import checkpoints as _checkpoints
 from safesummary._tf import devices, in_xla, summaries
-from safesummary._watch.step import journal
+from safesummary._watch.step.eager import step as eager_step
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -94,7 +94,7 @@ def fresh_state(request):
     _checkpoints._series.clear()
     if not IS_V1:
         summaries.state().writer = summaries.state().step = None
-        journal.of_this_thread().__init__()  # a test may end in the middle of an eager step
+        eager_step.current().__init__()  # a test may end in the middle of an eager step
     assert not unforeseen
     if not request.node.get_closest_marker("swallows"):
         assert not [text for cause, extra, text in _guard.swallowed if extra or cause == "error"]

@@ -12,11 +12,12 @@ from watching import IS_KERAS_3, keras, two_replicas
 FITS = ["fit", "fit with XLA", "fit with several steps a call", "eager fit", "two replicas"]
 WAYS = [*FITS, "function", "XLA", "loop in a function", "eager", "session"]
 LAYERS = ["BatchNorm", "stateful RNN", "dropout"]
-WRITTEN = ["EMA", "normalizer", "metric", "module", "meant Inf"]
+WRITTEN = ["EMA", "normalizer", "metric", "module", "meant Inf", "gauge", "mask", "buffer"]
 PLACES = ["before the tape", "under the tape", "after the update"]
 FLOWS = ["plain", "plain", "cond", "loop", "function"]
 CALLBACKS = ["TerminateOnNaN", "EarlyStopping", "ReduceLROnPlateau", "CSVLogger", "ModelCheckpoint"]
 FAULTS = ["NaN input", "Inf target", "gradient", "state alone"]
+HABITS = ["repairs gradients", "draws noise", "unused NaN row", "unrun assign", "split step"]
 BATCHES = 6
 ROWS = 4
 EPOCHS = 4
@@ -32,6 +33,7 @@ class Program(NamedTuple):
     callbacks: list
     returns_raw_loss: bool
     uses_resources: bool
+    habits: list
     faults: dict
     """By the index of the batch."""
 
@@ -53,12 +55,21 @@ def generate(seed):
     written = {name: (pick(places), pick(flows)) for name in some(WRITTEN)}
     update_flow = "plain" if way == "session" else pick([f for f in flows if f != "loop"])
     layers = some(LAYERS)
+    if way == "two replicas":  # whose variables cannot scatter
+        written.pop("buffer", None)
     if way == "two replicas" and "stateful RNN" in layers:  # Keras refuses that
         layers.remove("stateful RNN")
     # The manual lists where an update stays that was itself finite.
     can_undo = update_flow == "plain" and way != "session" and "normalizer" in written
     kinds = FAULTS if can_undo else FAULTS[:-1]
     faults = {int(index): pick(kinds) for index in random.choice(BATCHES, random.randint(1, 4))}
+    habits = [habit for habit in HABITS if random.rand() < 0.4]
+    if "repairs gradients" in habits:  # which makes such a batch a sound one
+        faults = {at: "Inf target" if kind == "gradient" else kind for at, kind in faults.items()}
+    if "split step" in habits and way == "function":  # its step is the function of the gradients
+        written = {name: ("under the tape", flow) for name, (_, flow) in written.items()}
+        faults = {at: "NaN input" if kind == FAULTS[-1] else kind for at, kind in faults.items()}
+        habits = [habit for habit in habits if habit not in ("repairs gradients", "draws noise")]
     return Program(
         way=way,
         layers=layers,
@@ -68,6 +79,7 @@ def generate(seed):
         callbacks=some(CALLBACKS),
         returns_raw_loss=way != "fit with several steps a call" and random.rand() < 0.3,
         uses_resources=random.rand() < 0.5,
+        habits=habits,
         faults=faults,
     )
 
@@ -76,6 +88,8 @@ def batches(program, with_bad_ones):
     """The columns are three features, a target, a gate before a sqrt, and a further statistic."""
     data = np.random.RandomState(0).normal(size=[BATCHES, ROWS, 6]).astype("f")
     data[..., 4] = 1
+    if "repairs gradients" in program.habits:
+        data[::2, 0, 4] = 0
     planted = dict(zip(FAULTS, [(1, NAN), (3, INF), (4, 0), (5, NAN)]))
     for index, kind in program.faults.items():
         column, value = planted[kind]
@@ -150,7 +164,8 @@ class _Trainer:
         rows = ROWS if "stateful RNN" in program.layers else None
         first = keras.Input([3], batch_size=rows)
         self.network = keras.Sequential([first, *hidden, layers.Dense(1)])
-        self.weights = self.network.trainable_variables
+        self.table = tf.Variable(_table(program), name="table")
+        self.weights = [*self.network.trainable_variables, self.table]
         self.optimizer = getattr(keras.optimizers, program.optimizer)(0.05)
         if hasattr(self.optimizer, "build"):
             self.optimizer.build(self.weights)
@@ -160,6 +175,7 @@ class _Trainer:
         self.error = keras.metrics.MeanAbsoluteError(name="error")
         self.steps = _own(0, "steps")
         self.state = _state(_own)
+        self.noise = tf.random.Generator.from_seed(1)
 
     def everything(self):
         slots = self.optimizer.variables
@@ -167,7 +183,7 @@ class _Trainer:
         cells = [state for layer in self.network.layers for state in getattr(layer, "states", ())]
         metrics = [*self.loss.variables, *self.error.variables]
         own = slots() if callable(slots) else slots
-        return [*layers, *cells, *own, *metrics, *self.state.values()]
+        return [*layers, *cells, *own, *metrics, *self.state.values(), self.table, self.noise.state]
 
     def write(self, place, data):
         actions = _writers(self.state, data, self.weights[0])
@@ -179,19 +195,47 @@ class _Trainer:
     def step(self, data):
         self.steps.assign_add(1)
         self.write("before the tape", data)
-        with tf.GradientTape() as tape:
-            guess = self.network(data[:, :3] - self.state["mean"][:3], training=True)
-            loss = _loss(guess, data)
-            self.loss.update_state(loss)
-            self.write("under the tape", data)
-        pairs = list(zip(tape.gradient(loss, self.weights), self.weights))
-        _under(self.program.update_flow, lambda: self.optimizer.apply_gradients(pairs), data)
+        loss, gradients = self.gradients(data)
+        self.update(gradients, data)
         self.write("after the update", data)
         return loss
+
+    def gradients(self, data):
+        with tf.GradientTape() as tape:
+            x = data[:, :3] - self.state["mean"][:3] + _from_state(self.state, self.table)
+            if "draws noise" in self.program.habits:
+                x += 0.1 * self.noise.normal([3])
+            loss = _loss(self.network(x, training=True), data)
+            self.loss.update_state(loss)
+            self.write("under the tape", data)
+        return loss, list(map(tf.convert_to_tensor, tape.gradient(loss, self.weights)))
+
+    def update(self, gradients, data):
+        pairs = list(zip(_repaired(self.program, gradients, data), self.weights))
+        _under(self.program.update_flow, lambda: self.optimizer.apply_gradients(pairs), data)
+
+
+def _table(program):
+    return np.float32([0.1, NAN if "unused NaN row" in program.habits else 0])
+
+
+def _from_state(state, table):
+    """A number from a weight, a mask and a buffer, of each of which only a part is used."""
+    sampled = tf.reduce_sum(tf.gather(state["buffer"], [1]))
+    return tf.gather(table, [0]) + 0.1 * (tf.reduce_max(state["mask"]) + sampled)
+
+
+def _repaired(program, gradients, data):
+    """The program repairs only those of a finite batch."""
+    if "repairs gradients" not in program.habits:
+        return gradients
+    is_bad = ~tf.reduce_all(tf.math.is_finite(data))
+    return [tf.where(is_bad | tf.math.is_finite(g), g, tf.zeros_like(g)) for g in gradients]
 
 
 def _state(make):
     shapes = {"ema": [3, 4], "mean": [6], "count": [], "module/hidden": [3]}
+    shapes.update(gauge=[], mask=[3], buffer=[4])
     state = {name: make(np.zeros(shape, "f"), name) for name, shape in shapes.items()}
     state["module/counter"] = make(np.int64(0), "module/counter")
     state["lowest"] = make(np.full([2], INF, "f"), "lowest")
@@ -212,7 +256,18 @@ def _writers(state, data, kernel):
         seen = tf.stack([tf.reduce_min(data[:, 0]), INF])
         return state["lowest"].assign(tf.minimum(state["lowest"], seen))
 
+    def mask():
+        best = tf.equal(data[0, :3], tf.reduce_max(data[0, :3]))
+        return state["mask"].assign(tf.where(best, data[0, :3], tf.fill([3], -INF)))
+
+    def gauge():  # which is 0 / 0 in most batches
+        is_high = tf.cast(data[:, 0] > 1.5, tf.float32)
+        return state["gauge"].assign(tf.reduce_sum(is_high * data[:, 2]) / tf.reduce_sum(is_high))
+
     return {
+        "gauge": gauge,
+        "mask": mask,
+        "buffer": lambda: state["buffer"].scatter_nd_update([[1], [2]], data[:2, 0]),
         "EMA": lambda: state["ema"].assign_sub(0.5 * (state["ema"] - tf.convert_to_tensor(kernel))),
         "normalizer": normalizer,
         "module": module,
@@ -238,6 +293,15 @@ def _loop(trainer, data):
             tf.while_loop(lambda index: index < len(data), body, [0])
 
         calls = [functools.partial(epoch, tf.constant(data))]
+    elif way == "function" and "split step" in trainer.program.habits:
+        gradients = tf.function(trainer.gradients, autograph=False)
+        update = tf.function(trainer.update, autograph=False)
+
+        def split_step(batch):
+            trainer.steps.assign_add(1)
+            update(gradients(batch)[1], batch)
+
+        calls = [functools.partial(split_step, tf.constant(batch)) for batch in data]
     else:
         traced = tf.function(trainer.step, jit_compile=way == "XLA", autograph=False)
         step = trainer.step if way == "eager" else traced
@@ -320,11 +384,19 @@ def _in_session(program, data):
                 [_under("plain" if n == "metric" else flow, actions[n], batch) for n, flow in flows]
             )
 
+        table = make(_table(program), "table", trainable=True)
+        if "unrun assign" in program.habits:
+            state["mean"].assign(0 * state["mean"] / 0)
         with tf.control_dependencies([write(*PLACES[:2]), steps.assign_add(1)]):
-            loss = _loss(tf.tanh(tf.identity(batch)[:, :3]) @ kernel, batch)
+            now = {name: variable.read_value() for name, variable in state.items()}
+            x = tf.identity(batch)[:, :3] + _from_state(now, table)
+            loss = _loss(tf.tanh(x) @ kernel, batch)
         kinds = {"SGD": "GradientDescent", "Adam": "Adam", "RMSprop": "RMSProp"}
         optimizer = getattr(v1.train, kinds[program.optimizer] + "Optimizer")(0.05)
-        update = optimizer.minimize(loss, v1.train.get_or_create_global_step())
+        gradients = list(map(tf.convert_to_tensor, tf.gradients(loss, [kernel, table])))
+        pairs = zip(_repaired(program, gradients, batch), [kernel, table])
+        optimizer.apply_gradients(pairs, v1.train.get_or_create_global_step(), name="update")
+        update = graph.get_operation_by_name("update")
         with tf.control_dependencies([update]):
             kernel = kernel.read_value()
             train = tf.group(update, write(PLACES[2]))

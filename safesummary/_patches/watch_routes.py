@@ -22,6 +22,7 @@ _TENSORFLOW = [
     ("client.session", "BaseSession.run", "session_run:run"),
     ("client.session", "BaseSession.make_callable", "session_run:make_callable"),
     ("client.session", "BaseSession._make_callable_from_options", "session_run:callable_from"),
+    ("ops.numerics", "add_check_numerics_ops", "session_run:add_checks"),
     ("eager.backprop", "GradientTape.gradient", "tapes:gradient"),
     ("eager.backprop", "_gradient_function", "tapes:op_gradient"),
     ("ops.gradients_util", "_GradientsHelper", "tapes:graph_gradients"),
@@ -35,6 +36,7 @@ _WRITES = {
 _TENSORFLOW_2 = [
     *(("python.ops.resource_variable_ops", f"BaseResourceVariable.{name}", to)
       for name, to in _WRITES.items()),
+    ("python.ops.stateful_random_ops", "Generator.skip", "writes:draw"),
     ("python.eager.function", "ConcreteFunction._call_flat", "writes:call_function"),
     ("python.distribute.distribute_lib", "StrategyExtendedV1.call_for_each_replica",
      "replicas:run"),

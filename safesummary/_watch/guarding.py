@@ -32,8 +32,8 @@ def warn_on_error(outcome: str) -> Iterator[None]:
 @contextlib.contextmanager
 def building(outcome: str) -> Iterator[None]:
     """For making our own ops, which must leave no mark on the program's."""
-    seeds = graphs.keeping_op_seeds()
-    with warn_on_error(outcome), _tf.without_op_callbacks(), seeds, tf.name_scope("watch"):
+    own = graphs.making_own_ops()
+    with warn_on_error(outcome), _tf.without_op_callbacks(), own, tf.name_scope("watch"):
         yield
 
 

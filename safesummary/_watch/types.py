@@ -311,7 +311,8 @@ class Cause(NamedTuple):
 
     Attributes of a source:
         name: what the user calls it.
-        value: the source itself.
+        value: the source itself, or None for a large table.
+        table_rows: the bad ones among the rows that the step read from that table, if known.
         used_at: for a constant, where the program has it.
         held_in: for a constant, the variables of its layer that it is a copy of.
         is_eager: whether it came from outside an eager tape.
@@ -338,6 +339,7 @@ class Cause(NamedTuple):
     hints: Sequence[Hint] = ()
     name: str = ""
     value: np.ndarray | None = None
+    table_rows: Sequence[int] = ()
     used_at: Place | None = None
     held_in: Sequence[str] = ()
     is_eager: bool = False

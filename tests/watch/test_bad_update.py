@@ -174,7 +174,7 @@ def test_it_says_before_the_first_step_where_it_cannot_skip(said):
         running.make_callable(optimizer.minimize(weight * 1))
         tf.cond(tf.constant(True), lambda: optimizer.minimize(weight * 1), tf.no_op)
     through_callable, in_cond = said()
-    assert through_callable.endswith("cannot skip an update that is made through one.")
+    assert through_callable.endswith("That update is not watched, and cannot be skipped.")
     assert in_cond.endswith("left this update unwatched, and cannot skip it.")
 
 
@@ -186,13 +186,13 @@ def test_both_options_imply_watch_and_a_path_keeps_its_case():
 
 
 @tf2
-def test_an_eager_skip_mends_a_layer_that_ran_outside_the_tape():
+def test_an_eager_skip_names_a_layer_that_ran_outside_the_tape():
     safesummary.install(bad_update="skip")
     teacher, step = network(), stepper(tf.square, WRAPS["eager"])
     for batch in BATCHES:
         step(teacher(batch, training=True))
-    assert all(np.isfinite(each).all() for each in teacher.get_weights())
-    assert safesummary.status().skipped_updates == 1
+    (found,) = safesummary.status().findings
+    assert "skipped, but NaN or Inf is still in '" in found.text and "moving_mean'" in found.text
 
 
 @pytest.mark.slow

@@ -29,7 +29,6 @@ from safesummary._live import pausing
 from safesummary._tf.training import single_ops, variables
 from safesummary._watch.output import logs
 from safesummary._watch.replay import graph, recording
-from safesummary._watch.step import update
 
 pytestmark = watched
 
@@ -98,7 +97,7 @@ def test_one_large_batch_does_not_count_toward_a_tapes_limit(monkeypatch):
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_large_table_is_read_in_the_way_that_the_program_reads_it(is_sparse, wrap):
     """Either way is free if the program uses only that. Together they copy it at each lookup."""
-    table = tf.Variable(tf.ones([update.LARGE_TABLE, 2]))
+    table = tf.Variable(tf.ones([1 << 18, 2]))
     optimizer = keras.optimizers.Adam()
     optimizer.build([table]) if hasattr(optimizer, "build") else None
     seen = []

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from support import IS_V1, python, succeeded, v1
+from support import IS_V1, NAN, python, succeeded, v1
 from watching import ONES, root, text, watched
 
 import safesummary
@@ -38,24 +38,11 @@ def test_a_session_logs_to_its_file_writer_and_stops(session, log):
     assert log.steps("watch/finding") == [2] and log.steps("watch/gradients/w") == [1]
 
 
-def test_a_session_graph_keeps_its_seeds_and_variables_and_holds_no_python():
-    def build():
-        with tf.Graph().as_default() as graph, v1.Session() as running:
-            v1.set_random_seed(1)
-            minimize(running, tf.square)
-            assert not [op for op in graph.get_operations() if "PyFunc" in op.type]
-            return running.run(tf.random.uniform([])), [v.name for v in v1.global_variables()]
-
-    watched = build()
-    safesummary.uninstall()
-    assert watched == build()
-
-
-def test_a_feed_inside_the_model_does_not_make_the_session_ask_for_more(session, said):
+def test_a_feed_inside_the_model_does_not_make_the_session_ask_for_more(session):
     _, hidden, train = minimize(session, tf.square)
     session.run(train, {hidden: ONES})
-    (line,) = said()
-    assert line.endswith("this run feeds a tensor inside the model; left this update unwatched.")
+    session.run(train, {hidden: NAN * ONES})
+    assert text().startswith("update 2 is") and "1 of 1 gradients are not finite" in text()
 
 
 def test_a_fed_constant_is_replayed_as_it_was_fed(session):

@@ -39,21 +39,13 @@ def skips():
 
 @tf2
 @pytest.mark.parametrize("place", ["before", "after"])
-def test_outside_an_eager_tape_what_is_spoiled_goes_back(place):
+def test_outside_an_eager_tape_what_is_spoiled_stays_and_is_named(place, said):
     total = state(0.0)
     step = around(WRAPS["eager"], **{place: lambda x: total.assign_add(x[0, 0])})
-    for value in (NAN, 1, NAN, 2):
+    for value in (1, NAN, 1, NAN):
         step(value)
-    assert (total.numpy(), skips()) == (3, 2)
-
-
-@tf2
-def test_an_infinity_that_is_assigned_a_whole_traced_step_after_an_eager_skip_stays():
-    around(WRAPS["eager"])(NAN)
-    around(tf.function)(1)
-    best = state(0.0)
-    best.assign(INF)
-    assert (best.numpy(), skips()) == (INF, 1)
+    assert np.isnan(total) and skips() == 2
+    assert sum("NaN or Inf is still in 'state'" in text for text in [*said(), finding().text]) == 1
 
 
 @tf2
@@ -253,7 +245,9 @@ def test_a_session_puts_back_state_that_it_finds_spoiled_only_after_the_update()
         side = v1.placeholder(tf.float32, [], "side")
         weight = v1.get_variable("w", initializer=0.0)
         total = v1.get_variable("total", initializer=0.0, trainable=False)
-        train = v1.train.GradientDescentOptimizer(1.0).minimize(1 * weight), total.assign_add(side)
+        train = v1.train.GradientDescentOptimizer(1.0).minimize(weight * tf.cos(0 * total))
+        with tf.control_dependencies([train]):
+            train = total.assign_add(side)
         session.run(v1.global_variables_initializer())
         for value in (1, NAN):
             session.run(train, {side: value})
@@ -333,18 +327,6 @@ def test_a_variable_that_its_first_step_initializes_is_no_obstacle():
     for value in (1, NAN, 1):
         step(value)
     assert (made[0].numpy() == 3).all()
-
-
-@tf2
-@pytest.mark.parametrize("through_a_strategy", [False, True])
-def test_a_plain_running_total_after_an_eager_update_goes_back(through_a_strategy):
-    total = tf.Variable(0.0)
-    step = stepper(tf.square, WRAPS["eager"])
-    for value in (1.0, NAN, 2.0):
-        x = tf.constant(value * ONES)
-        tf.distribute.get_strategy().run(step, [x]) if through_a_strategy else step(x)
-        total.assign_add(value)
-    assert total.numpy() == 3
 
 
 @tf2

@@ -29,6 +29,8 @@ class _Cache:
         self.positions: dict[str, int] = {}
         self.outer_tensors: dict[str, Tensor | None] = {}
         self.rebuilt_functions: dict[str, Graph] = {}
+        self.own: list[range] = []
+        """The positions of the ops that watch has added."""
 
 
 def size(graph: Graph) -> int:
@@ -60,6 +62,15 @@ def downstream(tensors: Iterable[Tensor], short_of: Iterable[Tensor] = ()) -> se
 
 def replace_input(op: Op, index: int, tensor: Tensor) -> None:
     op._update_input(index, tensor)
+
+
+def replace_control_inputs(op: Op, earlier: list[Op]) -> None:
+    op._remove_all_control_inputs()
+    op._add_control_inputs(earlier)
+
+
+def is_in_v1_loop(op: Op) -> bool:
+    return control_flow_util.IsInWhileLoop(op)
 
 
 def is_stateful(op: Op) -> bool:
@@ -157,18 +168,34 @@ def in_v1_control_flow() -> bool:
 
 
 @contextlib.contextmanager
-def keeping_op_seeds() -> Iterator[None]:
-    """TensorFlow 1 seeds a random op with the graph's op counter, so our ops must not move it."""
-    graph = v1.get_default_graph()
-    if not tf.version.VERSION.startswith("1."):
+def making_own_ops() -> Iterator[None]:
+    """Notes which ops are ours. TensorFlow 1 seeds a random op with the graph's op counter, so
+    they must not move that."""
+    if tf.executing_eagerly():
         yield
         return
-    counter = graph._next_id_counter
-    graph._next_id_counter = min(graph._nodes_by_id) - (1 << 32)
+    graph = v1.get_default_graph()
+    start = size(graph)
+    counter = graph._next_id_counter if tf.version.VERSION.startswith("1.") else None
+    if counter is not None:
+        graph._next_id_counter = min(graph._nodes_by_id, default=0) - (1 << 32)
     try:
         yield
     finally:
-        graph._next_id_counter = counter
+        state_of(graph, _Cache).own.append(range(start, size(graph)))
+        if counter is not None:
+            graph._next_id_counter = counter
+
+
+@contextlib.contextmanager
+def hiding_own_ops(graph: Graph) -> Iterator[None]:
+    own = {index for positions in state_of(graph, _Cache).own for index in positions}
+    shown = [op for index, op in enumerate(graph.get_operations()) if index not in own]
+    graph.get_operations = lambda: shown
+    try:
+        yield
+    finally:
+        del graph.get_operations
 
 
 def cond(predicate: Tensor, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -10,7 +10,7 @@ from tensorflow.compat import v2 as tf
 from tensorflow.python.framework import auto_control_deps
 from tensorflow.python.ops import resource_variable_ops
 
-from .. import private_variables
+from .. import op_order, private_variables
 from ..context import replica_id
 from ..types import Graph, Op, Tensor
 from . import graphs, single_ops
@@ -27,6 +27,7 @@ _PASSES_ON = frozenset(
 )
 _WRITES = ("Assign", "Resource", "Scatter", "RngReadAndSkip", "RngSkip", "Stateful")
 
+_LARGE = 1 << 18
 _SPARSE_ACCESS = ("ResourceGather", "ResourceScatter", "ResourceSparseApply")
 """One of these puts a variable into a mode for good, in which each whole read copies it."""
 
@@ -49,6 +50,16 @@ def name_of(variable: Variable) -> str:
 def _is_keras_3(variable: Variable) -> bool:
     # Asking a distributed variable for an attribute that it lacks reads its value.
     return not isinstance(variable, tf.Variable) and hasattr(variable, "path")
+
+
+def size(variable: Variable | tf.TensorSpec) -> int:
+    """How many values it has, or 0 if that can change."""
+    return tf.TensorShape(variable.shape).num_elements() or 0
+
+
+def is_large(variable: Variable | tf.TensorSpec) -> bool:
+    """Of a large table, we read only the rows that a step touches."""
+    return size(variable) > _LARGE
 
 
 def parts_of(variable: Variable) -> list[Variable]:
@@ -155,9 +166,14 @@ def noting_eager_ops() -> Iterator[None]:
         single_ops.stop_listening(note_eager_op)
 
 
+def is_gathered_from(handle: Handle) -> bool:
+    """Whether an eager op has read or written some of its rows."""
+    return hasattr(handle, "_safesummary_is_sparse")
+
+
 def _is_accessed_sparsely(variable: Variable) -> bool:
     handles = handles_of(variable)
-    if not handles or any(hasattr(handle, "_safesummary_is_sparse") for handle in handles):
+    if not handles or any(map(is_gathered_from, handles)):
         return True
     if tf.executing_eagerly():
         return False
@@ -192,6 +208,29 @@ def writers(handle: Handle, ignores: Callable[[Graph], bool] = lambda body: Fals
 def writers_since(handle: Handle, start: int) -> list[Op]:
     """Its `writers` from the position `start` in the graph on."""
     return [op for op in writers(handle) if graphs.index_of(op) >= start]
+
+
+def is_read_by(handle: Handle, ops: set[Op]) -> bool:
+    """Whether one of `ops` takes the variable's value. In a body, that must reach a result."""
+    uses = ((op, index) for op, index in _uses(handle) if op in ops)
+    return any(
+        any(map(reaches_a_result, _inside(op, index))) if graphs.has_body(op) else _reads(op)
+        for op, index in uses
+    )
+
+
+def reaches_a_result(handle: Handle) -> bool:
+    """Whether the results of the function that has this input depend on the variable's value."""
+    graph = handle.graph
+    own = tf.nest.flatten(graph.structured_outputs, expand_composites=True)
+    # Differentiation appends all intermediate values to the outputs.
+    count = None if graph.structured_outputs is None else sum(leaf is not None for leaf in own)
+    results = (tensor.op for tensor in graph.outputs[:count] if tensor.dtype != tf.resource)
+    return is_read_by(handle, op_order.upstream(results))
+
+
+def _reads(op: Op) -> bool:
+    return any(tensor.dtype != tf.resource for tensor in op.outputs)
 
 
 def may_be_uninitialized(handle: Handle) -> bool:

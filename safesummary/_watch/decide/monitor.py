@@ -147,7 +147,12 @@ class Monitor:
         decision = Decision({}, case=case, needs_replay=case is not None and case.reading.alarm)
         if not is_counted:
             return decision
-        old_nan = self._old_nan(description) if is_update and self.previous is None else None
+        is_first_sound = math.isfinite(reading.norm) and not (self._history.points or reading.bad)
+        old_nan = (
+            self._old_nan(description)
+            if is_update and is_first_sound and not self.spoiled
+            else None
+        )
         if is_update:
             self._remember(description, reading)
         self.stop_reason = self.stop_reason or self._reason_to_stop(description, reading)
@@ -188,7 +193,7 @@ class Monitor:
     def _without_meant_values(self, reading: Reading) -> Reading:
         if not self._at_first.any() or len(self._at_first) != len(reading.weights):
             return reading
-        if reading.bad and not (reading.skipped and self._history.points):  # a NaN may be in use
+        if reading.bad and not reading.skipped:  # a NaN may be in use
             self._at_first = np.where(np.isnan(self._at_first), 0, self._at_first)
         is_inf = np.isinf(self._at_first) & np.isinf(reading.weights)
         is_nan = np.isnan(self._at_first) & np.isnan(reading.weights)

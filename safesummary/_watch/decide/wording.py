@@ -204,7 +204,11 @@ def _without_a_birth(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _source(cause: Cause) -> Iterator[str]:
     value = cause.value
-    assert value is not None
+    if value is None:
+        rows = list(map(str, cause.table_rows))
+        place = f", in its {by_number(rows, 'row', 'rows')} {listed(rows)}" if rows else ""
+        yield f"The step read {kinds(cause.facts)} from the variable '{cause.name}'{place}."
+        return
     found = kinds(cause.facts) + bad_places(value, is_batch=cause.kind != "variable")
     if cause.kind == "batch":
         verb = "puts" if cause.name == "class_weight" else "has"

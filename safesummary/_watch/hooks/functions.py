@@ -7,7 +7,7 @@ from typing import Any, Callable
 from ..._tf import v1
 from ..._tf.types import Graph
 from ..guarding import is_wanted
-from ..step import traced
+from ..step.traced import updates as traced
 from . import late_options
 
 

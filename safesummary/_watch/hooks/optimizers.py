@@ -11,11 +11,12 @@ from ..._tf.training import optimizers
 from ..._tf.training.optimizers import Optimizer, Weight
 from ..guarding import building, cannot_watch, is_wanted, unwatched
 from ..replay import origins
-from ..step import by_hand, journal, update
+from ..step import by_hand, update
 from ..step.differentiations import Differentiations
-from ..step.eager import EagerUpdate
-from ..step.session_graph import SessionUpdate
-from ..step.traced import TracedUpdate
+from ..step.eager import step as eager
+from ..step.eager.updates import EagerUpdate
+from ..step.session.updates import SessionUpdate
+from ..step.traced.updates import TracedUpdate
 from ..step.update import Gradient
 
 Watched = Union[EagerUpdate, TracedUpdate, SessionUpdate]
@@ -64,7 +65,7 @@ def apply_gradients(
 def scale_loss(stock: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
     """This step's gradients must reach their optimizer if they overflow, to lower the scale."""
     is_eager = tf.executing_eagerly()
-    step = journal.current() if is_eager else Differentiations.of(v1.get_default_graph())
+    step = eager.current() if is_eager else Differentiations.of(v1.get_default_graph())
     step.is_scaled |= getattr(optimizer, "dynamic", True)
     return stock(optimizer, *args, **kwargs)
 

@@ -8,7 +8,7 @@ from ..._core import options
 from ..._tf import tf
 from ..guarding import building, is_wanted, warn_on_error
 from ..replay import origins
-from ..step import eager, journal
+from ..step.eager import step as eager
 from . import fit, inference
 
 
@@ -32,16 +32,11 @@ def run(
 
 
 def _run_eagerly(proceed: Callable[[], Any]) -> Any:
-    writes = journal.current()
-    if options.current().bad_update == "apply" or writes.is_bounded or writes.open_tapes:
+    step = eager.current()
+    if options.current().bad_update == "apply" or step.is_under_way():
         return proceed()
-    step = eager.step_of(writes)
-    step.begin(writes)
-    try:
+    with step.bounded():
         result = proceed()
         with building("cannot put back what this step wrote"):
-            step.end(writes)
-        return result
-    finally:
-        step.close(writes)
-        journal.of_this_thread().follows_a_skip = writes.follows_a_skip
+            step.end_bounded()
+    return result

@@ -6,14 +6,14 @@ import contextlib
 import functools
 from typing import Any, Callable, Sequence
 
-from ..._core import options
-from ..._core.guard import Fault
-from ..._tf import tf
-from ..guarding import unwatched, warn_on_error
+from ..._tf import tf, v1
+from ..._tf.training import graphs
+from ..guarding import is_wanted, unwatched, warn_on_error
 from ..step import by_hand
 from ..step.differentiations import Differentiations
-from ..step.session import Feeds, SessionStep, names_of, updates_in
-from ..step.session_graph import WatchedGraph
+from ..step.session import routes
+from ..step.session.step import Feeds, SessionStep
+from ..step.session.updates import WatchedGraph
 
 
 def run(
@@ -27,16 +27,30 @@ def run(
     by_hand.seen.gradients |= bool(Differentiations.of(session.graph))
     feeds = feed_dict or {}
     step = None
-    if WatchedGraph.of(session.graph).updates:
+    with contextlib.ExitStack() as stack:
         # If variables are not initialized, the program's own run will say so.
         with warn_on_error(unwatched()), contextlib.suppress(tf.errors.FailedPreconditionError):
-            step = SessionStep(session, functools.partial(stock, session), fetches, feeds)
-    if step is None or not step.is_wanted():
-        return stock(session, fetches, feed_dict, *args, **kwargs)
-    both = fetches, step.fetches
-    results, fetched = stock(session, both, {**feeds, **step.feeds}, *args, **kwargs)
-    step.end(fetched)
+            if is_wanted() or WatchedGraph.of(session.graph).updates:
+                found = SessionStep(session, functools.partial(stock, session), fetches, feeds)
+                if found.is_wanted():
+                    stack.push(lambda error, *_: found.fail() if error else None)
+                    stack.enter_context(found.keeping())
+                    step = found
+        if step is None:
+            return stock(session, fetches, feed_dict, *args, **kwargs)
+        both = fetches, step.fetches
+        results, fetched = stock(session, both, {**feeds, **step.feeds}, *args, **kwargs)
+        step.put_back(fetched)
+    step.end()
     return results
+
+
+def add_checks(stock: Callable[[], Any]) -> Any:
+    """Around `add_check_numerics_ops`, which is to check the program's tensors and none of ours."""
+    if tf.executing_eagerly():
+        return stock()
+    with graphs.hiding_own_ops(v1.get_default_graph()):
+        return stock()
 
 
 def check_loss(stock: Callable[..., None], hook: Any, run_context: Any, run_values: Any) -> None:
@@ -45,9 +59,12 @@ def check_loss(stock: Callable[..., None], hook: Any, run_context: Any, run_valu
         stock(hook, run_context, run_values)
 
 
-def make_callable(stock: Callable[..., Any], session: Any, fetches: Any, *a: Any, **k: Any) -> Any:
-    _say_if_unseen(session, names_of(fetches))
-    return stock(session, fetches, *a, **k)
+def make_callable(
+    stock: Callable[..., Any], session: Any, fetches: Any, feed_list: Any = None, *a: Any, **k: Any
+) -> Any:
+    if not feed_list:  # with one, TensorFlow calls `run`
+        _say_if_unseen(session, routes.names_of(fetches))
+    return stock(session, fetches, feed_list, *a, **k)
 
 
 def callable_from(stock: Callable[..., Any], session: Any, callable_options: Any) -> Any:
@@ -57,6 +74,7 @@ def callable_from(stock: Callable[..., Any], session: Any, callable_options: Any
 
 def _say_if_unseen(session: Any, fetched: Sequence[str]) -> None:
     with warn_on_error(unwatched()):
-        if options.current().bad_update != "apply" and updates_in(session.graph, fetched):
-            detail = "it does not see the runs of `Session.make_callable`"
-            raise Fault("callable", detail, "cannot skip an update that is made through one", None)
+        reached = routes.reached_by(session.graph, fetched) if is_wanted() else set()
+        routes.say_if_built_unseen(reached)
+        if any(update.gate in reached for update in WatchedGraph.of(session.graph).updates):
+            routes.say_unwatched("makes an update through a callable, whose runs watch cannot see")

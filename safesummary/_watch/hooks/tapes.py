@@ -12,8 +12,10 @@ from ..._tf.types import Op
 from ..guarding import is_wanted, warn_on_error
 from ..replay import origins
 from ..replay.recording import Recording
-from ..step import eager, journal, traced
 from ..step.differentiations import Differentiation, Differentiations
+from ..step.eager import step as eager
+from ..step.eager.updates import end_tape
+from ..step.traced import updates as traced
 from . import layers
 
 
@@ -38,18 +40,18 @@ def enter(stock: Callable[..., Any], tape: Any) -> Any:
             earlier = _recording_of(tape)
             known = _this_thread.open[-1] if _this_thread.open else earlier
             tape._safesummary_recording = known or Recording(layers.call.__code__)
-            writes = journal.current()
+            step = eager.current()
             with without_op_callbacks():
-                eager.step_of(writes).before_tape(writes, is_entered_again=earlier is not None)
+                step.open_tape(is_entered_again=earlier is not None)
             _listen(tape._safesummary_recording)
-            tape._safesummary_journal = writes
+            tape._safesummary_step = step
     return result
 
 
 def leave(stock: Callable[..., Any], tape: Any, *args: Any) -> Any:
-    writes = vars(tape).pop("_safesummary_journal", None)
-    if writes:
-        writes.open_tapes -= 1
+    step = vars(tape).pop("_safesummary_step", None)
+    if step:
+        step.close_tape()
         _stop_listening()
     return stock(tape, *args)
 
@@ -76,7 +78,7 @@ def gradient(
     with warn_on_error("left the loss unchecked"), without_op_callbacks():
         found = Differentiation.of(target, sources, gradients)
         if found.is_of_weights():
-            eager.end_tape(recording, found, tape.watched_variables())
+            end_tape(recording, found, tape.watched_variables())
     return gradients
 
 

@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, Sequence
 
-from ..._core import ledger
 from ..._tf import state_of, tf, without_op_callbacks
 from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Graph, Tensor
 from ..guarding import building, warn_on_error
-from ..step import eager, journal, state
-from ..step.journal import Journal
+from ..step import pending_gradients, state
+from ..step.eager import step as eager
 from ..step.tally import Counts
-from ..step.traced_step import TracedStep
+from ..step.traced.step import TracedStep
 from . import late_options
 
 _NOT_PUT_BACK = "cannot put back what this step wrote"
 
 
 def assign(stock: Callable[..., Any], variable: Variable, *args: Any, **kwargs: Any) -> Any:
-    return _write(stock, variable, False, args, kwargs)
+    _before_write([variable])
+    return stock(variable, *args, **kwargs)
 
 
 def scatter(stock: Callable[..., Any], variable: Variable, *args: Any, **kwargs: Any) -> Any:
-    return _write(stock, variable, True, args, kwargs)
+    if not variables.is_large(variable) or eager.current().is_in_optimizer():
+        _before_write([variable])
+    return stock(variable, *args, **kwargs)
 
 
-def _write(
-    stock: Callable[..., Any], variable: Variable, is_sparse: bool, args: Any, kwargs: Any
-) -> Any:
-    if not tf.executing_eagerly():
-        return stock(variable, *args, **kwargs)
-    writes = journal.current()
-    if writes.wants_writes():
-        _note(writes, [variable], is_sparse)
-    result = stock(variable, *args, **kwargs)
-    _mend(writes)
-    return result
+def draw(stock: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Around the advance of a `tf.random.Generator`, which each of its draws makes."""
+    with warn_on_error(_NOT_PUT_BACK):
+        state.note_generator(generator.state)
+        _before_write(variables.parts_of(generator.state))
+    return stock(generator, *args, **kwargs)
 
 
 def call_function(
@@ -46,20 +44,19 @@ def call_function(
     if not tf.executing_eagerly():
         return stock(function, args, captured_inputs, *more, **k)
     late_options.before_call(function.graph)
-    writes = journal.current()
-    if not (writes.has_stepped or writes.is_in_step()):
-        return stock(function, args, captured_inputs, *more, **k)
-    is_step = TracedStep.is_in(function.graph)
-    if is_step:
-        writes.follows_a_skip = False
-    if writes.wants_writes() and not is_step:
+    around = eager.current()
+    step = TracedStep.of(function.graph)
+    if not TracedStep.is_in(function.graph) and around.has_begun() and around.wants_writes():
         with building(_NOT_PUT_BACK):
-            _note(writes, _written_by(function, captured_inputs), is_sparse=True)
+            note = functools.partial(around.before_write, is_by_function=True)
+            _note(note, _written_by(function, captured_inputs))
+    for pending in () if step.trained else step.returns_to:
+        with building(_NOT_PUT_BACK):
+            _note(pending.journal.note, _written_by(function, captured_inputs))
     result = stock(function, args, captured_inputs, *more, **k)
-    if is_step and writes.has_gradients and not writes.open_tapes:
+    if step.trained and (around.has_begun() or pending_gradients.exist()):
         with building(_NOT_PUT_BACK):
-            _end_with_traced_update(writes, TracedStep.of(function.graph))
-    _mend(writes)
+            _after_traced_update(step, around)
     return result
 
 
@@ -69,11 +66,16 @@ def add_metric_variable(stock: Callable[..., Variable], *args: Any, **kwargs: An
     return variable
 
 
-def _note(writes: Journal, written: Sequence[Variable], is_sparse: bool) -> None:
+def _before_write(written: Sequence[Variable]) -> None:
+    if tf.executing_eagerly() and eager.current().wants_writes():
+        _note(eager.current().before_write, written)
+
+
+def _note(note: Callable[[Variable], object], written: Sequence[Variable]) -> None:
     for variable in written:
         try:
             with without_op_callbacks():
-                writes.before_write(variable, is_sparse)
+                note(variable)
         except tf.errors.OpError:  # it is not initialized, and so has no value to go back to
             continue
         except Exception:  # entering the guard at each write would slow an eager step down
@@ -81,23 +83,18 @@ def _note(writes: Journal, written: Sequence[Variable], is_sparse: bool) -> None
                 raise
 
 
-def _mend(writes: Journal) -> None:
-    if writes.follows_a_skip:
-        with building(_NOT_PUT_BACK):
-            for name in writes.mend():
-                if ledger.is_first_time("watch", "mended", name):
-                    ledger.say(f"put back '{name}' too, which was spoiled just after a skip.")
+def _after_traced_update(step: TracedStep, around: eager.EagerStep) -> None:
+    """The function may have had its gradients from an eager tape, or from another function."""
+    was_skipped = functools.partial(_was_skipped, step)
+    pending_gradients.settle(step.trained, was_skipped)
+    if around.has_gradients():
+        if around.phase >= eager.Phase.BAD_GRADIENTS and was_skipped():
+            around.skip()
+        around.after_update(None)
 
 
-def _end_with_traced_update(writes: Journal, step: TracedStep) -> None:
-    """An eager tape has given its gradients to an optimizer that is in a function."""
-    if writes.is_bad and any(Counts(*tally.read().numpy()).last for tally in step.tallies):
-        writes.is_skipped = True
-        writes.put_back()
-    writes.has_updated = True
-    writes.unapplied = []
-    if not writes.is_bounded:
-        eager.step_of(writes).close(writes)
+def _was_skipped(step: TracedStep) -> bool:
+    return any(Counts(*tally.read().numpy()).last for tally in step.tallies)
 
 
 class _Written:
@@ -117,7 +114,9 @@ def _written_by(function: Any, captured: Sequence[Tensor]) -> list[Variable]:
 
 
 def _written_inputs(graph: Graph, captures: int) -> list[int]:
-    inputs = ((position, graph.inputs[position]) for position in range(-captures, 0))
-    return [
-        at for at, tensor in inputs if tensor.dtype == tf.resource and variables.writers(tensor)
-    ]
+    def is_written(tensor: Tensor) -> bool:
+        spec = variables.spec(tensor)
+        writers = variables.writers(tensor) if spec else []
+        return bool(writers) and not state.is_table(spec, writers)
+
+    return [at for at in range(-captures, 0) if is_written(graph.inputs[at])]

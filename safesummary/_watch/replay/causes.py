@@ -73,6 +73,7 @@ def _with_source(cause: Cause, lineage: Lineage) -> Cause:
     return cause._replace(
         name=birth.name,
         value=birth.value,
+        table_rows=birth.table_rows,
         used_at=place_of(used) if used else None,
         held_in=_held_in(birth),
         is_eager=first_use is not None and first_use.is_eager,

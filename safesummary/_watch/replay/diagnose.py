@@ -167,7 +167,7 @@ def _sources(plan: ReplayPlan, given: Mapping[str, np.ndarray]) -> Sources:
     variables = {
         source.identity: (source.variable, given[source.key])
         for source in reversed(held)
-        if source.variable
+        if source.variable and source.is_whole
     }
     if plan.input_names:
         batch = {name: given[key] for key, name in plan.input_names.items() if key in given}

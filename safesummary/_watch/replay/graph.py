@@ -16,7 +16,7 @@ from ..._tf.types import Graph, Op, Tensor
 from . import budget, lineage, origins, resources
 from .dataflow import Dataflow, Turns
 from .lineage import UNKNOWN, OpRun, Tracker, Value, Whereabouts
-from .plan import FEEDS, ITERATORS, REFERENCE_VARIABLES, ReplayPlan
+from .plan import FEEDS, GATHERS, ITERATORS, REFERENCE_VARIABLES, ReplayPlan
 
 OUT_OF_MEMORY = (tf.errors.ResourceExhaustedError, MemoryError)
 _PASSES_ON = frozenset(
@@ -127,6 +127,9 @@ class Replay:
                 for tensor, source in zip(op.inputs, used)
             ]
             known = list(map(recorded, op.outputs))
+            rows = kept.get(op.outputs[0].name) if op.type in GATHERS else None
+            if rows and not rows.is_whole:
+                return [lineage.rows_of_table(known[0], rows.variable or "", inputs[1].tensor)]
             is_fed = any(t.name in given and t.name not in kept for t in op.outputs)
             if is_fed or _is_input(op) or any(t.name in plan.input_names for t in op.outputs):
                 return [self._input(run, t, value, plan) for t, value in zip(op.outputs, known)]

@@ -55,7 +55,7 @@ class Birth:
 
     Attributes:
         run: the op that made it. For a source, the op that stands for that, if any does.
-        kind, name, value, reason, made_from, bad_rows: as in a `Cause`.
+        kind, name, value, table_rows, reason, made_from, bad_rows: as in a `Cause`.
         dropped_by: an op of the forward pass that took the bad values and gave finite ones.
     """
 
@@ -65,6 +65,7 @@ class Birth:
         self.kind = kind
         self.name = name
         self.value: np.ndarray | None = None
+        self.table_rows: Sequence[int] = ()
         self.reason: str | None = None
         self.made_from: list[frozenset[str] | None] = []
         self.bad_rows: np.ndarray | None = None
@@ -154,6 +155,19 @@ def source(tensor: Tensor, kind: str, name: str = "", run: OpRun | None = None) 
     birth = Birth(facts, run, kind, name)
     birth.value = as_array(tensor).copy()
     return Value(tensor, facts, Lineage(birth), made_from)
+
+
+def rows_of_table(rows: Tensor | None, name: str, indices: Tensor | None) -> Value:
+    """The value of what an op has gathered from a variable that is too large to keep."""
+    value = source(rows, "variable", name)
+    if value.lineage:
+        birth = value.lineage.birth
+        bad = arrays.not_finite(as_array(rows))
+        birth.value = None
+        if indices is not None and bad.shape[: indices.shape.rank] == tuple(indices.shape):
+            is_bad = bad.reshape(*indices.shape, -1).any(-1)
+            birth.table_rows = np.unique(as_array(indices)[is_bad]).tolist()
+    return value._replace(made_from=None)
 
 
 class Tracker:

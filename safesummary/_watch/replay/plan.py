@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Container, NamedTuple, Sequence
 
+from ..._core import options
 from ..._tf import in_xla, op_order, tf
 from ..._tf.training import graphs, variables
 from ..._tf.training.variables import Handle, Variable
@@ -13,6 +14,7 @@ from . import origins
 REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
 FEEDS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 ITERATORS = ("IteratorGetNext", "OptionalGetValue", "QueueDequeue", "MultiDeviceIteratorGet")
+GATHERS = frozenset({"ResourceGather", "ResourceGatherNd", "GatherV2", "GatherNd"})
 
 _NESTING = {"Switch": 1, "RefSwitch": 1, "Enter": 1, "RefEnter": 1, "Exit": -2, "RefExit": -2}
 _MERGES = frozenset({"Merge", "RefMerge"})
@@ -29,6 +31,8 @@ class Source(NamedTuple):
     """The name of the variable whose value it is."""
     identity: int = 0
     """One of that variable's `identities`."""
+    is_whole: bool = True
+    """False for the rows that an op has gathered from a large table."""
 
     @property
     def spec(self) -> tf.TensorSpec:
@@ -60,7 +64,11 @@ def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -
     """The plan for those `checked` values that are tensors of `graph`."""
     names = origins.variable_names(variables.used_by(graph), weights)
     nested = in_v1_control_flow(graph)
-    ops, uses = _behind([value for value in checked if graphs.is_in(graph, value)], nested)
+    # A weight is kept whole if it is to be saved, or if XLA goes through all of it anyway.
+    whole = weights if in_xla() or options.current().save_findings else ()
+    tables = _gathered_tables(graph, {key for each in whole for key in variables.identities(each)})
+    tables = {op: table for op, table in tables.items() if op not in nested}
+    ops, uses = _behind([value for value in checked if graphs.is_in(graph, value)], nested, tables)
     by_key: dict[str, Source] = {}
     for op, handle, key in uses:
         if key not in by_key:
@@ -75,6 +83,9 @@ def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -
     for tensor in filter(_can_be_kept, tensors):
         name = tensor.op.name if tensor.op.type in REFERENCE_VARIABLES else None
         by_key[tensor.name] = Source(tensor.name, tensor, name, id(tensor.op))
+    for op in filter(tables.__contains__, ops):
+        name = names.get(tables[op]) or _table_of(op).op.name
+        by_key[op.outputs[0].name] = Source(op.outputs[0].name, op.outputs[0], name, 0, False)
     by_use = {(op.name, handle.name): by_key[key] for op, handle, key in uses}
     return ReplayPlan(ops, list(by_key.values()), by_use, batch, input_names, in_xla())
 
@@ -108,8 +119,30 @@ def in_v1_control_flow(graph: Graph) -> set[Op]:
     return {op for op in ops if depth[op]}
 
 
+def _gathered_tables(graph: Graph, apart_from: set[int]) -> dict[Op, int]:
+    """The ops that gather from a large variable, with its identity. Only those rows are kept."""
+    found = {}
+    for op in graph.get_operations():
+        table = _table_of(op) if op.type in GATHERS else None
+        if table is None or (in_xla() and not op.outputs[0].shape.is_fully_defined()):
+            continue
+        is_reference = table.op.type in REFERENCE_VARIABLES
+        if is_reference or _is_variable(table):
+            identity = id(table.op if is_reference else graphs.outermost(table))
+            if variables.is_large(variables.spec(table) or table) and identity not in apart_from:
+                found[op] = identity
+    return found
+
+
+def _table_of(gather: Op) -> Tensor:
+    table = gather.inputs[0]
+    while table.op.type in ("Identity", "ReadVariableOp"):
+        table = table.op.inputs[0]
+    return table
+
+
 def _behind(
-    tensors: list[Tensor], nested: set[Op]
+    tensors: list[Tensor], nested: set[Op], tables: Container[Op]
 ) -> tuple[list[Op], list[tuple[Op, Handle, str]]]:
     """The ops that `tensors` need, and the key of the source for each use of a variable."""
     found: set[Op] = set()
@@ -120,7 +153,7 @@ def _behind(
         if op in found:
             continue
         found.add(op)
-        for tensor in op.inputs:
+        for tensor in list(op.inputs)[op in tables :]:
             if _is_variable(tensor):
                 earlier = _writers(tensor, before=op)
                 own = since_last_update(earlier)

@@ -6,11 +6,12 @@ stateful ops. The step's activations are freed as they are without it.
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from types import CodeType
 from typing import Any, NamedTuple, Sequence
 
-from ..._tf import frames, tf
+from ..._tf import frames, state_of, tf
 from ..._tf.training import single_ops, variables
 from ..._tf.training.single_ops import number
 from ..._tf.types import Graph, Tensor
@@ -79,6 +80,16 @@ class Recording:
         self.outside.update(self._borrowed)
         if self.problem is None and self._has_lost_an_input():
             self._give_up(_too_large())
+
+    def inputs_behind(self, results: Sequence[Tensor | None]) -> list[Tensor]:
+        """Those of the tensors from `outside` that the `results` were computed from."""
+        behind = set(single_ops.numbers(results))
+        for _, _, inputs, outputs, _, function, *_ in reversed(self._entries):
+            if not behind.isdisjoint(outputs):
+                behind.update(
+                    inputs if function is None else _that_reach_a_result(inputs, function)
+                )
+        return [tensor for key, tensor in self.outside.items() if key in behind]
 
     def entries(self) -> list[Entry]:
         return list(map(Entry._make, self._entries))
@@ -154,6 +165,17 @@ class Recording:
         self.outside = {key: tensor for key, tensor in inputs if tensor.dtype == tf.resource}
         self._entries.clear()
         self._known.clear()
+
+
+def _that_reach_a_result(inputs: list[int], function: Graph) -> list[int]:
+    known = state_of(function, _UsedInputs)
+    if not known:
+        known += [x.dtype != tf.resource or variables.reaches_a_result(x) for x in function.inputs]
+    return list(itertools.compress(inputs, known))
+
+
+class _UsedInputs(list):
+    """For each input of a function, whether its results depend on it."""
 
 
 def _too_large() -> str:

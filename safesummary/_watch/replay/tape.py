@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..._core import options
 from ..._tf import frames, tf
 from ..._tf.training import single_ops, variables
 from ..._tf.training.variables import Variable
@@ -17,6 +18,7 @@ from ..types import Sources
 from . import lineage, origins, resources
 from .graph import Replay
 from .lineage import UNKNOWN, OpRun, Value, Whereabouts, as_array
+from .plan import GATHERS
 from .recording import Entry, Recording
 
 _MOST_ITEMS = 1000
@@ -64,8 +66,14 @@ class TapedStep:
         handles = {id(handle): handle for handle in (*used, *map(variables.local_handle, known))}
         self._variables: dict[int, tuple[str, Tensor]] = {}
         """By the `id` of its handle, each one's name and its value when the step began."""
+        self._tables: dict[int, str] = {}
+        """The names of those that are too large to read whole."""
         for key, handle in handles.items():
             first = recording.first_reads.get(key)
+            is_table = variables.is_gathered_from(handle) and not options.current().save_findings
+            if first is None and is_table and variables.is_large(variables.spec(handle)):
+                self._tables[key] = names.get(key, "Variable")
+                continue
             value = variables.read(handle) if first is None else first
             self._variables[key] = names.get(key, "Variable"), value
         self._arguments = _arguments(recording)
@@ -103,6 +111,8 @@ class TapedStep:
         if id(tensor) in self._variables:
             name, value = self._variables[id(tensor)]
             return Value(resources.Cell(lineage.source(value, "variable", name), name))
+        if id(tensor) in self._tables:
+            return Value(resources.Cell(UNKNOWN, self._tables[id(tensor)]))
         if lineage.is_bad(tensor):
             for kind, named in (("batch", self._batch()), ("variable", self._variables.values())):
                 for name, value in named:
@@ -121,8 +131,11 @@ def _results(
     if entry.type == "VarHandleOp":
         return list(map(source, entry.results or ()))
     if entry.results is not None:
-        if entry.type == "ReadVariableOp" and isinstance(inputs[0].tensor, resources.Cell):
-            return [lineage.source(entry.results[0], "variable", inputs[0].tensor.name)]
+        cell = inputs[0].tensor if inputs else None
+        if entry.type == "ReadVariableOp" and isinstance(cell, resources.Cell):
+            return [lineage.source(entry.results[0], "variable", cell.name)]
+        if entry.type in GATHERS and isinstance(cell, resources.Cell) and cell.value is UNKNOWN:
+            return [lineage.rows_of_table(entry.results[0], cell.name, inputs[1].tensor)]
         replayed = replay.call(entry.function, inputs, ()) if entry.function else []
         return replay.reconcile(run, inputs, replayed, entry.results)
     if any(value.tensor is None for value in inputs):

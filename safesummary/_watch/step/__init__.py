@@ -8,5 +8,6 @@ A *step* is the stretch of the program in which an update is made, and there are
 
 All three judge an `Update` with `check`, and hand the record to their `Watcher`. They differ in
 where the check's state is stored, in how they set evidence aside, and in how they find and undo
-what the step wrote. `inference` is for Keras' steps with no update.
+what the step wrote. Each has a folder, and the files here are what they share. `inference` is for
+Keras' steps with no update.
 """

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 
+import numpy as np
+
 from ..._core import ledger, options
 from .. import watcher
 from ..decide import findings
@@ -21,8 +23,13 @@ class Seen:
 seen = Seen()
 
 
-def announce(bad: BadGradients) -> None:
-    """Explains, once, bad gradients that have reached the weights past every optimizer."""
+def announce_if_applied(bad: BadGradients, before: np.ndarray | float, now: np.ndarray) -> None:
+    """Explains, once, bad gradients that have reached the weights past every optimizer.
+
+    `before` and `now` are the sizes of those weights.
+    """
+    if not (np.isfinite(before) & ~np.isfinite(now)).any():
+        return
     description = bad.description
     # Once an optimizer has spoiled the weights, all later gradients are bad for that reason.
     spoiled = watcher.spoiled_weights()

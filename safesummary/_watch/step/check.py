@@ -51,7 +51,7 @@ class _Arithmetic(NamedTuple):
 
 def _in_graph(value: Any) -> Tensor:
     if isinstance(value, (int, float)):
-        return tf.constant(value, tf.float64)
+        return tf.constant(float(value), tf.float64)
     wide = xla.cast(tf.convert_to_tensor(variables.unwrapped(value)), tf.float64)
     return wide if wide.shape.rank == 0 else tf.reduce_sum(wide)
 
@@ -99,14 +99,11 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
             bad_gradients &= scale <= 1
             strikes = strikes * calc.number(scale <= before.scale) + calc.number(bad_gradients)
             bad_gradients &= strikes >= STRIKES
-        is_forward_bad = calc.is_nan(loss)
-        if update.state:
-            bad_state = ~calc.is_finite(calc.sum(squares[count:]))
-            if update.is_state_excused is not None:
-                bad_state &= ~update.is_state_excused
-            is_forward_bad |= bad_state
-        bad = calc.number(bad_loss | bad_gradients | is_forward_bad | ~calc.is_finite(rate))
-        refused = calc.number(is_forward_bad) if update.may_overflow else bad
+        bad_state = ~calc.is_finite(calc.sum(squares[count:])) if update.state else False
+        if update.state and update.is_state_excused is not None:
+            bad_state &= ~update.is_state_excused
+        bad = calc.number(bad_loss | bad_gradients | bad_state | ~calc.is_finite(rate))
+        refused = calc.number(bad_state) if update.is_unapplied else bad
     if mode == "apply":
         refused = calc.number(0)
     elif not alone:

@@ -29,7 +29,7 @@ from ..replay.diagnose import Diagnose, Suspect
 from ..replay.recording import Recording
 from ..stores import Stores
 from ..types import LOSS, PREDICTION, STATE, Diagnosis
-from . import placement, traced_writes
+from . import graph_writes, placement
 from .evidence import Evidence
 
 
@@ -102,7 +102,7 @@ class Inference:
         if not suspects:
             return
         origins.note_given_batches(batches)
-        home = next((variable.device for variable in traced_writes.used_by(graph)), "")
+        home = next((variable.device for variable in graph_writes.used_by(graph)), "")
         device = home if _tf.in_xla() else devices.HOST
         if device not in self._counters:
             self._counters[device] = private_variables.create(np.float64(0), device)

@@ -13,9 +13,10 @@ from ..._tf import op_order, tf
 from ..._tf.training import graphs, variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Op
+from ..decide import arrays
 from ..guarding import warn_on_error
 from ..types import Aftermath
-from . import norms, state
+from . import state
 
 _FINITE_TESTS = ("IsFinite", "IsNan", "IsInf")
 
@@ -34,8 +35,8 @@ class Inspection:
         self._confirmed: set[int] = set()
         self._variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
         self._names: dict[int, str] = {}
-        self._meant: set[int] | None = None
-        """Those that held Inf, and no NaN, before the first step."""
+        self._at_first: dict[int, float] | None = None
+        """The size of each before the first step. A NaN or an Inf of that time is meant."""
 
     def add(self, used: Iterable[Variable], names: Mapping[int, str]) -> None:
         """`names` are by identity, where they are better than the variables' own."""
@@ -45,10 +46,10 @@ class Inspection:
             self._names[identity] = names.get(identity) or variables.name_of(variable)
 
     def before_step(self) -> None:
-        if self._meant is None:
-            self._meant = set()
+        if self._at_first is None:
+            self._at_first = {}
             with warn_on_error("cannot tell which Inf is meant"):
-                self._meant = {key for key, size in self._measure().items() if np.isinf(size)}
+                self._at_first = self._measure()
 
     def look(self) -> Aftermath:
         """Holds the program only if something new seems to be spoiled."""
@@ -60,21 +61,27 @@ class Inspection:
         return Aftermath(sorted(self._names[key] for key in spoiled), self.has_own_check)
 
     def _spoiled(self) -> set[int]:
-        return {
-            key
-            for key, size in self._measure().items()
-            if np.isnan(size) or (np.isinf(size) and key not in (self._meant or ()))
-        }
+        first = self._at_first or {}
+        return {key for key, size in self._measure().items() if is_worse(size, first.get(key, 0.0))}
 
     def _measure(self) -> dict[int, float]:
         sizes = {}
         with _tf.eagerly(), _tf.without_op_callbacks():
             for key, variable in list(self._variables.items()):
                 try:
-                    sizes[key] = norms.half_squares([variables.read(variable.handle)])[0]
+                    sizes[key] = size_of(variables.read(variable.handle).numpy())
                 except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
                     continue  # the step itself is about to initialize it
         return sizes
+
+
+def size_of(value: np.ndarray) -> float:
+    """Its largest value, or NaN if it holds one. So a -Inf is taken for a mask."""
+    return float(np.max(arrays.widened(np.asarray(value)), initial=0.0))
+
+
+def is_worse(size: float, at_first: float) -> bool:
+    return not (np.isfinite(size) or np.isnan(at_first) or size == at_first)
 
 
 def is_inspected(variable: Variable) -> bool:

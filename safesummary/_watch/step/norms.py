@@ -14,7 +14,7 @@ from ..._tf.training import graphs, variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
 from ..guarding import warn_on_error
-from .placement import avoids_branches, on_host
+from .placement import avoids_branches, is_small, on_host
 from .update import State
 
 _LARGEST_SQUARED = 1e140
@@ -72,6 +72,11 @@ def half_squares(plain: Sequence[Tensor], state: Sequence[State] = ()) -> Tensor
     if tf.executing_eagerly():
         rough = np.array(_in_place(tensors) or roughly(), np.float64)
         return rough if np.isfinite(rough).all() else exactly().numpy()
+    small = [is_small(x) for x in tensors]
+    if all(small):
+        return exactly()
+    if any(small):
+        return _apart(plain, state, small)
     rough = roughly()
     with on_host():
         rough = tf.cast(rough, tf.float64)
@@ -79,6 +84,20 @@ def half_squares(plain: Sequence[Tensor], state: Sequence[State] = ()) -> Tensor
         squares = graphs.cond(fine, lambda: rough, exactly)
         squares.set_shape([len(tensors)])
         return squares
+
+
+def _apart(plain: Sequence[Tensor], state: Sequence[State], chosen: list[bool]) -> Tensor:
+    """`half_squares`, taken for the `chosen` ones and for the others in turn."""
+    parts = [
+        half_squares(
+            list(itertools.compress(plain, mask)),
+            list(itertools.compress(state, mask[len(plain) :])),
+        )
+        for mask in (chosen, [not each for each in chosen])
+    ]
+    order = np.argsort(np.logical_not(chosen), kind="stable")
+    with on_host():
+        return tf.gather(tf.concat(parts, 0), np.argsort(order))
 
 
 def _together(tensors: Sequence[Tensor]) -> Tensor:
@@ -118,13 +137,14 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _changes(state: State) -> Tensor:
-    """Its values, with 0 for those that are as they were, or that were NaN already."""
+    """Its values, with 0 for those that do not count."""
     if state.before is None:
         return state.value
     dtype = tf.float32 if kernels.is_narrow(state.value) else tf.float64
     value = _real(state.value, dtype)
     before = _real(state.before, dtype)
-    return tf.where(tf.equal(value, before) | tf.math.is_nan(before), tf.zeros_like(value), value)
+    is_excused = tf.equal(value, before) | tf.math.is_nan(before) | tf.equal(value, -np.inf)
+    return tf.where(is_excused, tf.zeros_like(value), value)
 
 
 def _in_place(tensors: list[Tensor]) -> list[float] | None:

@@ -11,7 +11,7 @@ import collections
 import itertools
 import threading
 import weakref
-from typing import Iterable, NamedTuple, Sequence
+from typing import AbstractSet, Callable, Iterable, NamedTuple, Sequence
 
 from ..._core import ledger
 from ..._live import pausing
@@ -23,6 +23,8 @@ from ..replay.diagnose import Diagnose
 from ..stores import Stores
 from ..types import Aftermath, Description, Diagnosis, Position, Reading
 from ..watcher import Look, Watcher
+from . import state
+from .journal import Journal
 
 _MOST_TAPES = 8
 """The gradients of so many eager tapes can wait at once."""
@@ -77,11 +79,13 @@ class Pending:
 
     Attributes:
         stores: where the checks in those functions keep their state and their evidence.
+        journal: what those functions have written since the last update of these weights.
     """
 
     def __init__(self, weight: Variable) -> None:
         self._weight = weakref.ref(variables.unwrapped(weight))
         self.stores = Stores()
+        self.journal = Journal()
         self.waiting = Waiting()
         self._is_evidence_spent = False
         self._generation = ledger.generation()
@@ -182,6 +186,21 @@ def take(identities: Identities, thread: int | None = None) -> list[Waiting]:
         for key, _ in found:
             _of_latest_tapes.pop(key, None)
         return [pending.take() for _, pending in found]
+
+
+def exist() -> bool:
+    return bool(_by_key)
+
+
+def settle(weights: AbstractSet[int], was_skipped: Callable[[], bool]) -> None:
+    """After an update: if that was skipped, so are the calls that returned its gradients."""
+    with _lock:
+        found = [pending for key, pending in list(_by_key.items()) if key.weights & weights]
+    for pending in (pending for pending in found if pending.journal.by_identity):
+        if was_skipped():
+            going = state.among(pending.journal.written())
+            pending.journal.put_back(each for each in going if not state.is_generator(each))
+        pending.journal = Journal()
 
 
 def report_left_out(

@@ -7,10 +7,18 @@ from typing import ContextManager
 
 from ..._tf import devices, in_xla, tf
 
+_SMALL = 4096
+
 
 def avoids_branches() -> bool:
     """True under XLA on a GPU, where a branch or a loop makes the launching thread wait."""
     return in_xla() and devices.is_gpu("")
+
+
+def is_small(spec: tf.TensorSpec) -> bool:
+    """Whether a plain op on so few values costs a CPU less time and memory than a branch does."""
+    size = spec.shape.num_elements()
+    return size is not None and size <= _SMALL and not (in_xla() or devices.is_gpu(""))
 
 
 def on_host() -> ContextManager[None]:

@@ -1,7 +1,8 @@
 """Which variables are the state of a step, and so go back if that step is skipped.
 
-They are all the floats that it writes, and the integers of its layers and metrics. The program's
-own counters go on, or a program that picks its batch by one would meet the same batch for ever.
+They are all the floats that it writes, and the integers of its layers, metrics and random
+generators. The program's own counters go on, or a program that picks its batch by one would meet
+the same batch for ever.
 """
 
 from __future__ import annotations
@@ -20,10 +21,12 @@ from ..decide import arrays
 from ..replay import origins, plan
 
 HUGE = 1 << 24
-"""A table with more values, in which the program writes only some rows, is not a step's state.
-Keeping its old value would copy all of it at every step."""
+"""A variable with more values is not searched for NaN after a skip."""
+MOST_REDRAWS = 3
+"""A generator goes back with so many skipped steps in a row. The draw itself may be the cause."""
 
 _of_old_metrics: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+_of_generators: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 
 
 def among(written: Sequence[Variable]) -> list[Variable]:
@@ -36,7 +39,7 @@ def among(written: Sequence[Variable]) -> list[Variable]:
 
     def is_state(variable: Variable) -> bool:
         is_owned = variables.identities(variable)[0] in of_layers or _scope(variable) in modules
-        return is_inexact(variable) or is_metric(variable) or is_owned
+        return is_inexact(variable) or is_metric(variable) or is_generator(variable) or is_owned
 
     return list(filter(is_state, written))
 
@@ -62,21 +65,31 @@ def note_metric(variable: Variable) -> None:
     _of_old_metrics[id(variable)] = variable
 
 
+def note_generator(variable: Variable) -> None:
+    """`variable` is the state of a `tf.random.Generator`."""
+    _of_generators.update((id(part), part) for part in variables.parts_of(variable))
+
+
+def is_generator(variable: Variable) -> bool:
+    return id(variable) in _of_generators
+
+
 def is_huge(variable: Variable) -> bool:
-    return (tf.TensorShape(variable.shape).num_elements() or 0) > HUGE
+    return variables.size(variable) > HUGE
 
 
-def is_huge_table(variable: Variable, writers: Iterable[Op]) -> bool:
+def is_table(variable: Variable, writers: Iterable[Op]) -> bool:
+    """Whether it is large and written by rows. Its old value would be a copy at every step."""
     inner = (op for writer in writers for op in graphs.all_ops(writer))
-    return is_huge(variable) and any("Scatter" in op.type for op in inner)
+    return variables.is_large(variable) and any("Scatter" in op.type for op in inner)
 
 
-def is_newly_spoiled(value: np.ndarray, before: np.ndarray) -> bool:
-    """The rule of `norms.half_squares`, for arrays."""
+def is_newly_spoiled(value: np.ndarray, before: np.ndarray | None) -> bool:
+    """The rule of a `State`, for arrays."""
     is_bad = arrays.not_finite(np.asarray(value))
-    if not is_bad.any() or np.shape(value) != np.shape(before):
+    if not is_bad.any() or before is None or np.shape(value) != np.shape(before):
         return bool(is_bad.any())
-    return bool((is_bad & (value != before) & (before == before)).any())
+    return bool((is_bad & (value != before) & (before == before) & (value != -np.inf)).any())
 
 
 def fed_by_the_batch(graph: Graph, short_of: Iterable[Tensor] = ()) -> set[Op]:

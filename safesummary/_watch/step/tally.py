@@ -13,7 +13,7 @@ from ..types import Number
 
 
 class Counts(NamedTuple):
-    """`last` is 1 if the latest run was skipped."""
+    """`last` is how many of the latest runs were skipped in a row."""
 
     runs: Number = 0.0
     skips: Number = 0.0
@@ -25,7 +25,8 @@ class EagerTally:
         self._counts = Counts()
 
     def add(self, is_skipped: bool) -> None:
-        self._counts = Counts(self._counts.runs + 1, self._counts.skips + is_skipped, is_skipped)
+        runs, skips, last = self._counts
+        self._counts = Counts(runs + 1, skips + is_skipped, (last + 1) * is_skipped)
 
     def read(self) -> Counts:
         return self._counts
@@ -37,11 +38,15 @@ class TracedTally:
     def __init__(self, device: str) -> None:
         self.variable = private_variables.create(np.array(Counts(), np.float64), device)
 
+    def counts(self) -> Counts:
+        return Counts(*tf.unstack(self.variable.read_value()))
+
     def add(self, is_skipped: Tensor, is_last_skipped: Tensor) -> None:
-        before = Counts(*tf.unstack(self.variable.read_value()))
-        skipped = tf.cast(is_skipped, tf.float64)
+        before = self.counts()
         after = Counts(
-            before.runs + 1, before.skips + skipped, tf.cast(is_last_skipped, tf.float64)
+            runs=before.runs + 1,
+            skips=before.skips + tf.cast(is_skipped, tf.float64),
+            last=(before.last + 1) * tf.cast(is_last_skipped, tf.float64),
         )
         self.variable.assign(tf.stack(after), read_value=False)
 

@@ -17,15 +17,16 @@ from ..replay import causes, plan
 from ..replay.diagnose import Suspect
 from ..types import GRADIENT, LOSS, RATE, STATE, Code, Description, Reading
 
-LARGE_TABLE = 1 << 18
-"""Of a larger weight with a sparse gradient, only the rows that the update touched are checked."""
-
 Gradient = Any
 """A tensor, `IndexedSlices`, or None."""
 
 
 class State(NamedTuple):
-    """A variable that the step has written. NaN or Inf that it held `before` does not count."""
+    """A variable that the step has written.
+
+    If it is known what that held `before`, an old NaN or Inf does not count. Nor does a new -Inf,
+    which is taken for a mask.
+    """
 
     name: str
     value: Tensor
@@ -43,7 +44,8 @@ class Update(NamedTuple):
         iterations: how many updates the optimizer says it has made.
         scale: the loss scale, if it is dynamic.
         gradient_scale: the factor that is still in the gradients.
-        may_overflow: whether the gradients will go to an optimizer with a dynamic loss scale.
+        is_unapplied: whether the program may yet repair these gradients or throw them away. The
+            step is then refused only for its `state`.
     """
 
     weights: list[Variable]
@@ -56,7 +58,7 @@ class Update(NamedTuple):
     iterations: Tensor | None = None
     scale: Tensor | None = None
     gradient_scale: Tensor | float = 1.0
-    may_overflow: bool = False
+    is_unapplied: bool = False
 
     @property
     def graph(self) -> Graph:
@@ -134,10 +136,8 @@ def describe(update: Update, optimizer: Optimizer | None) -> Description:
 
 
 def _rows(gradient: Gradient, weight: Variable) -> Tensor | None:
-    if not isinstance(gradient, tf.IndexedSlices):
-        return None
-    is_large = (tf.TensorShape(weight.shape).num_elements() or 0) > LARGE_TABLE
-    return gradient.indices if is_large else None
+    is_sparse = isinstance(gradient, tf.IndexedSlices)
+    return gradient.indices if is_sparse and variables.is_large(weight) else None
 
 
 def _code(function: Any) -> Code:

@@ -10,22 +10,23 @@ import contextlib
 import functools
 from typing import Any, Callable
 
-from ... import _tf
-from ..._core import options
-from ..._live.sink import Sink
-from ..._tf import calls, control_flow, tf
-from ..._tf.training import graphs, variables
-from ..._tf.training.optimizers import Optimizer
-from ..._tf.types import Graph
-from .. import watcher
-from ..guarding import building, is_wanted, warn_on_error
-from ..types import GRADIENTS, Reading
-from . import by_hand, histograms, norms, pending_gradients, placement, progress, undo
-from .differentiations import Differentiations
-from .pending_gradients import BadGradients
-from .traced_check import TracedCheck
-from .traced_step import Applied, TracedStep
-from .update import Update, describe
+from .... import _tf
+from ...._core import options
+from ...._live.sink import Sink
+from ...._tf import calls, control_flow, tf
+from ...._tf.training import graphs, variables
+from ...._tf.training.optimizers import Optimizer
+from ...._tf.types import Graph
+from ... import watcher
+from ...guarding import building, is_wanted, warn_on_error
+from ...types import GRADIENTS, Reading
+from .. import by_hand, graph_writes, histograms, norms, pending_gradients, placement, progress
+from ..differentiations import Differentiations
+from ..pending_gradients import BadGradients
+from ..update import Update, describe
+from . import undo
+from .checks import TracedCheck
+from .step import Applied, TracedStep
 
 _UNCHECKED = "left gradients unchecked that it gives to no optimizer"
 _NOT_PUT_BACK = "cannot put back what this step writes"
@@ -147,18 +148,24 @@ class _UnappliedGradients:
 
     def __init__(self, update: Update, is_applied_by_hand: bool) -> None:
         by_hand.seen.gradients = True
+        self._is_applied_by_hand = is_applied_by_hand
         self._pending = pending_gradients.of_functions(update.weights)
         self._step = TracedStep.of(update.graph)
         is_beside_update = self._step.has_updated()  # as when gradients are only logged
+        sums = [] if is_beside_update else self._step.accumulators(update.graph)
         if not is_beside_update:
-            is_scaled = Differentiations.of(update.graph).is_scaled
-            update = self._step.with_state(update)._replace(may_overflow=is_scaled)
+            update = self._step.with_state(update)._replace(is_unapplied=True)
+        if not Differentiations.of(update.graph).is_scaled:  # or the optimizer must see an overflow
+            summed = graph_writes.as_state(sums, is_compared=False)
+            update = update._replace(state=[*update.state, *summed])
         self._description = describe(update, None)._replace(stage=GRADIENTS)
         self._clock = progress.Clock()
         can_skip = self._description.options.bad_update != "apply"
         mode = "skip" if can_skip and not (is_applied_by_hand or is_beside_update) else "apply"
         self._check = TracedCheck(update, self._pending.stores, _home(update), mode, alone=True)
         self._step.add_unapplied(self._check)
+        if self._description.options.bad_update == "skip" and mode == "skip" and not sums:
+            self._step.returns_to.append(self._pending)
         if is_applied_by_hand:
             by_hand.say_it_cannot_skip()
         self._check.send_record(self._receive)
@@ -172,9 +179,10 @@ class _UnappliedGradients:
         if reading.skipped and self._step.has_state:
             self._pending.leave_out(bad)
         first_bad = self._pending.waiting.first_bad
-        if first_bad and reading.has_spoiled_weights:
+        if first_bad:
+            before = 0.0 if self._is_applied_by_hand else first_bad.reading.weights
             with warn_on_error("could not name the op"):
-                by_hand.announce(first_bad)
+                by_hand.announce_if_applied(first_bad, before, reading.weights)
 
 
 def _home(update: Update) -> str:

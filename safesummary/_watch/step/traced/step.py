@@ -10,24 +10,26 @@ import collections
 import functools
 from typing import Hashable, Iterable, NamedTuple, Sequence
 
-from ... import _tf
-from ..._core import options
-from ..._live.sink import Sink
-from ..._live.traced import ordering
-from ..._tf import calls, op_order, tf
-from ..._tf.training import graphs, variables
-from ..._tf.training.variables import Handle
-from ..._tf.types import Graph, Op, Tensor
-from ..replay import origins
-from ..types import Description, Reading
-from ..watcher import Watcher
-from . import inspection, norms, placement, state, traced_writes, undo
-from .differentiations import Differentiations
-from .progress import Clock
-from .tally import Counts, TracedTally
-from .traced_check import TracedCheck
-from .traced_writes import Write
-from .update import Update
+from .... import _tf
+from ...._core import options
+from ...._live.sink import Sink
+from ...._live.traced import ordering
+from ...._tf import calls, op_order, tf
+from ...._tf.training import graphs, variables
+from ...._tf.training.variables import Handle
+from ...._tf.types import Graph, Op, Tensor
+from ...replay import origins
+from ...types import Description, Reading
+from ...watcher import Watcher
+from .. import graph_writes, inspection, norms, placement, state
+from ..differentiations import Differentiations
+from ..graph_writes import Write
+from ..pending_gradients import Pending
+from ..progress import Clock
+from ..tally import Counts, TracedTally
+from ..update import Update
+from . import undo
+from .checks import TracedCheck
 
 
 class Applied(NamedTuple):
@@ -61,6 +63,8 @@ class TracedStep:
         unfinished: how many updates are being built. Replicas take turns at that.
         tallies: the counts of this step, or those of the steps in it if it only calls them.
         inspections: its own, and those of the steps in it.
+        trained: the identities of the weights that it or a step in it updates.
+        returns_to: where the gradients wait that it returns, if its state shares their fate.
     """
 
     def __init__(self) -> None:
@@ -68,6 +72,10 @@ class TracedStep:
         self.unfinished = 0
         self.tallies: list[TracedTally] = []
         self.inspections = [inspection.Inspection()]
+        self.trained: set[int] = set()
+        self.returns_to: list[Pending] = []
+        self._gauges: set[int] = set()
+        self._tally: TracedTally | None = None
         self._checks: list[TracedCheck] = []
         self._nested: list[TracedStep] = []
         self._latest: dict[Hashable, Applied] = {}
@@ -103,14 +111,30 @@ class TracedStep:
             # Gradients from a nested tape are not known as such, and may overflow by design.
             may_overflow = update.scale is not None and not Differentiations.of(graph)
             fed = set() if may_overflow else state.fed_by_the_batch(graph)
-            of_layers = {key for v in origins.layer_state() for key in variables.identities(v)}
-            writes = [w for w in writes if w.is_among(fed) or id(w.variable.handle) in of_layers]
+            needed = graph_writes.needed_for(self._training(graph, update), writes)
+            writes = [w for w in needed if w.is_among(fed) or w.is_statistic_of_a_layer()]
         self._judged.update(id(write.handle) for write in writes)
         earlier = [applied.check.judgement.bad for applied in self._updates]
         excuse = _any(earlier) if earlier and writes else None
-        return update._replace(state=traced_writes.as_state(writes), is_state_excused=excuse)
+        return update._replace(state=graph_writes.as_state(writes), is_state_excused=excuse)
+
+    def accumulators(self, graph: Graph) -> list[Write]:
+        """The variables in which the step keeps what it has made from its gradients."""
+        made_from_gradients = Differentiations.of(graph).users()
+        writes = (write for write in self._writes(graph) if write.is_among(made_from_gradients))
+        floats = (write for write in writes if state.can_spoil_a_step(write.variable))
+        shapes = [source.shape for call in Differentiations.of(graph) for source in call.sources]
+        return [write for write in floats if write.variable.shape in map(tf.TensorShape, shapes)]
+
+    def _training(self, graph: Graph, *more: Update) -> list[Op]:
+        """The ops that give the step's losses, gradients and learning rates."""
+        updates = [*(made.update for made in self._checks), *more]
+        updates += [call.as_update() for call in Differentiations.of(graph) if call.is_of_weights()]
+        found = (suspect for update in updates for suspect in update._replace(state=()).checked())
+        return [tensor.op for _, tensor in found if graphs.is_in(graph, tensor)]
 
     def add_update(self, applied: Applied) -> None:
+        self.trained.update(*applied.description.identities)
         self._add(applied.check)
         self._updates.append(applied)
         self._latest[id(applied.watcher), applied.description.replica] = applied
@@ -123,6 +147,8 @@ class TracedStep:
         self.is_compiled = _tf.in_xla()
         if inner not in self._nested:
             self._nested.append(inner)
+            self.trained |= inner.trained
+            self._gauges |= inner._gauges
             self.inspections += inner.inspections
 
     def _add(self, made: TracedCheck) -> None:
@@ -138,24 +164,33 @@ class TracedStep:
     def end(self, graph: Graph) -> None:
         """Builds the last ops of a step that can be skipped."""
         own_checks = list(filter(inspection.raises_on_nan, graph.get_operations()))
-        used = traced_writes.used_by(graph)
+        writes = self._writes(graph)
+        if self._checks:
+            self._gauges |= graph_writes.gauges(self._training(graph), writes)
+        used = [each for each in graph_writes.used_by(graph) if id(each) not in self._gauges]
         names = origins.variable_names(used, ())
         for each in self.inspections:
             each.add(used, names)
             each.has_own_check |= bool(own_checks)
         inner_tallies = [tally for inner in self._nested for tally in inner.tallies]
-        if not (self._checks or self._writes(graph)):
+        if not (self._checks or writes):
             self.tallies = inner_tallies
             return
         first = graphs.size(graph)
         is_skipped, inner, *_ = self._put_back(graph)
-        homes = [*(made.home for made in self._checks), *(t.variable.device for t in inner_tallies)]
-        self.tallies = [TracedTally(homes[0] if _tf.in_xla() else "cpu:0")]
+        self.tallies = [self._own_tally()]
         with placement.on_host():
             self.tallies[0].add(is_skipped, _any([is_skipped, *(c.last > 0 for c in inner)]))
         if own_checks:
             ours = graph.get_operations()[first:]
             calls.when_traced(graph, functools.partial(_delay, graph, own_checks, ours))
+
+    def _own_tally(self) -> TracedTally:
+        if self._tally is None:
+            inner = (tally.variable.device for step in self._nested for tally in step.tallies)
+            homes = [*(made.home for made in self._checks), *inner]
+            self._tally = TracedTally(homes[0] if _tf.in_xla() else "cpu:0")
+        return self._tally
 
     def _put_back(self, graph: Graph) -> _Verdict:
         writes = self._writes(graph)
@@ -163,7 +198,13 @@ class TracedStep:
         for each in self.inspections:
             each.put_back.update(id(write.variable.handle) for write in writes)
         verdict = self._with_late_state(self._verdict(graph), self._late(graph, writes))
-        self._undo(graph, writes, verdict)
+        drawn = [(w.handle, w.writers[0]) for w in writes if state.is_generator(w.variable)]
+        if drawn:
+            with placement.on_host():
+                is_early = self._own_tally().counts().last < state.MOST_REDRAWS
+                draws_again = verdict.is_skipped & is_early
+            undo.put_back(draws_again, drawn)
+        self._undo(graph, [w for w in writes if not state.is_generator(w.variable)], verdict)
         return verdict
 
     def _verdict(self, graph: Graph) -> _Verdict:
@@ -182,7 +223,7 @@ class TracedStep:
             undone = self._undone_by_late_state()
             is_bad = self._check_late(late, verdict.is_skipped, keeps_update=not undone)
         elif late and verdict.inner:  # with no update of its own, it only follows a nested skip
-            squares = norms.half_squares([], traced_writes.as_state(late))
+            squares = norms.half_squares([], graph_writes.as_state(late))
             with placement.on_host():
                 has_skips = _any(counts.skips > 0 for counts in verdict.inner)
                 is_bad = has_skips & ~tf.math.is_finite(tf.reduce_sum(squares))
@@ -218,7 +259,7 @@ class TracedStep:
         return None, None
 
     def _writes(self, graph: Graph) -> list[Write]:
-        writes = traced_writes.since(graph, self._start, TracedStep.is_in)
+        writes = graph_writes.since(graph, self._start, TracedStep.is_in)
         if self._updates and not Differentiations.of(graph):
             writes = [write for write in writes if not self._is_accumulator(write)]
         if writes and self._unapplied and options.current().bad_update == "stop":
@@ -246,6 +287,8 @@ class TracedStep:
     def _late(self, graph: Graph, writes: Sequence[Write]) -> list[Write]:
         """The state that the batch could spoil unseen by the step's checks."""
         found = self._unjudged(graph, writes)
+        if self._latest:
+            found = graph_writes.needed_for(self._training(graph), found)
         losses = [made.update.loss for made in self._checks if made.update.loss is not None]
         fed = state.fed_by_the_batch(graph, short_of=losses) if found else set()
         return [write for write in found if write.is_among(fed)]
@@ -260,7 +303,7 @@ class TracedStep:
 
     def _check_late(self, late: Sequence[Write], excuse: Tensor, keeps_update: bool) -> Tensor:
         owner, described, last, _ = [*self._latest.values(), *self._updates][-1]
-        update = Update([], [], [], state=traced_writes.as_state(late), is_state_excused=excuse)
+        update = Update([], [], [], state=graph_writes.as_state(late), is_state_excused=excuse)
         description = described.of_late_state([each.name for each in update.state], keeps_update)
         mode = description.options.bad_update
         made = TracedCheck(update, owner.late_stores, last.home, mode, alone=True)

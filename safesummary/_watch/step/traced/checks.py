@@ -6,17 +6,17 @@ from typing import Callable
 
 import numpy as np
 
-from ... import _tf
-from ..._live import pausing, sending
-from ..._live.sink import Sink
-from ..._tf import devices, tf
-from ..._tf.types import Tensor
-from ..replay import diagnose
-from ..stores import Stores
-from ..types import CheckState, Diagnosis, Reading
-from . import check, placement
-from .evidence import Evidence
-from .update import Update
+from .... import _tf
+from ...._live import pausing, sending
+from ...._live.sink import Sink
+from ...._tf import devices, tf
+from ...._tf.types import Tensor
+from ...replay import diagnose
+from ...stores import Stores
+from ...types import CheckState, Diagnosis, Reading
+from .. import check, placement
+from ..evidence import Evidence
+from ..update import Update
 
 Receive = Callable[["Sink | None", Reading], None]
 

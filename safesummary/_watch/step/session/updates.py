@@ -1,7 +1,6 @@
 """The check of an update in a Session's graph, which must stay free of Python and new variables.
 
-Each run is fed the check's state, and fetches the record and the evidence (`session.py`). A skipped
-update is a branch that is not taken.
+Each run is fed the check's state, and fetches the record and the evidence (`step.py`).
 """
 
 from __future__ import annotations
@@ -10,20 +9,21 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from ... import _tf
-from ..._core import options
-from ..._core.guard import Fault
-from ..._tf import op_order, tf, v1
-from ..._tf.training import graphs, variables
-from ..._tf.training.optimizers import Optimizer
-from ..._tf.types import Graph, Op, Tensor
-from ..guarding import cannot_watch, unwatched, warn_on_error
-from ..replay import plan
-from ..types import CheckState
-from . import check, histograms, norms, placement, session_state
-from .differentiations import Differentiations
-from .evidence import Evidence
-from .update import Update, describe
+from .... import _tf
+from ...._core import options
+from ...._core.guard import Fault
+from ...._tf import op_order, tf, v1
+from ...._tf.training import graphs, variables
+from ...._tf.training.optimizers import Optimizer
+from ...._tf.types import Graph, Op, Tensor
+from ...guarding import building, cannot_watch, unwatched, warn_on_error
+from ...replay import plan
+from ...types import CheckState
+from .. import check, graph_writes, histograms, norms, placement, state
+from ..differentiations import Differentiations
+from ..evidence import Evidence
+from ..update import State, Update, describe
+from . import holding_back
 
 _UNFED = CheckState(number=-1.0, alarmed=1.0)
 """The state in a run that we do not see, in which nothing is set aside and nothing is skipped."""
@@ -67,6 +67,7 @@ class SessionUpdate:
         state: the placeholder for the check's state.
         skip: whether the update is left out. Feeding it cuts all of our ops out of the run.
         gate: the op that the optimizer's ops wait for.
+        model_cuts: feeds that leave only the check of the gradients, for a run that feeds those.
     """
 
     fetches: Fetches
@@ -79,12 +80,12 @@ class SessionUpdate:
             raise cannot_watch("a Session cannot fetch from a function, cond or loop")
         self.mode = _mode()
         needed = op_order.upstream((gradient.op for gradient in update.gradients), control=True)
-        assigned = session_state.assignments(graph)
-        free = [(name, op) for name, op in assigned if _comes_free(op.inputs[1], needed)]
-        self.checked_writers = {op for _, op in free if session_state.adds(op)}
+        needed |= op_order.upstream([tf.no_op()], control=True)  # the dependencies in force
+        assigned = _assignments(graph, update, needed)
+        self.checked_writers = {op for _, op in assigned if graph_writes.adds(op)}
         self.update = update._replace(
             loss=loss if loss is not None and _comes_free(loss, needed) else None,
-            state=[session_state.as_state(name, op) for name, op in free],
+            state=[_as_state(name, op) for name, op in assigned],
         )
         self.description = describe(self.update, optimizer)
         self.plan = self.update.plan_replay()
@@ -98,30 +99,38 @@ class SessionUpdate:
         with placement.on_host():
             self.state = v1.placeholder_with_default(np.array(_UNFED), [len(_UNFED)])
             before = CheckState(*tf.unstack(self.state))
-        self._judgement = check.judge(self.update, before, self.mode)
+        self.model_cuts: dict[Tensor, object] = {}
+        loss = self.update.loss
+        if loss is not None:
+            loss = tf.identity(tf.reduce_sum(loss))
+            self.model_cuts[loss] = 0
+        self._judgement = check.judge(self.update._replace(loss=loss), before, self.mode)
         with placement.on_host():
             empty = [tf.zeros([0], pack.dtype) for pack in self.evidence.packs]
-            self._kept = list(graphs.cond(self._judgement.alarm, self.evidence.pack, lambda: empty))
-            with tf.control_dependencies([*self._kept, self._judgement.figures]):
-                self.skip = self._judgement.skip & (before.number >= 0)
+            alarm = self._judgement.alarm
+            self._kept = (
+                list(graphs.cond(alarm, self.evidence.pack, lambda: empty)) if empty else []
+            )
+            with tf.control_dependencies(self._kept):
+                is_kept = tf.logical_or(alarm, True)
+            self.model_cuts[is_kept] = True
+            with tf.control_dependencies([self._judgement.figures]):
+                self.skip = self._judgement.skip & (before.number >= 0) & is_kept
             # Grappler would turn a stateless op into a wait for the fed tensor's own op.
             self.gate = tf.raw_ops.Assert(condition=self.skip | True, data=[self.skip])
 
     def apply(self, proceed: Callable[[], Any]) -> Any:
-        self._result = proceed() if self.mode == "apply" else self._unless_skipped(proceed)
+        start = graphs.size(self.skip.graph)
+        self._result = proceed()
+        if self.mode == "apply":
+            return self._result
+        with building("cannot skip this update"):
+            last = getattr(self._result, "op", self._result)
+            if not (isinstance(last, tf.Operation) and holding_back.can_end_an_update(last)):
+                last = tf.group(self._result)
+                self._result = last
+            holding_back.hold_back(self.skip, start, last)
         return self._result
-
-    def _unless_skipped(self, proceed: Callable[[], Any]) -> Op:
-        graph = v1.get_default_graph()
-        scope = graph.get_name_scope()
-
-        def in_branch() -> Tensor:
-            with graph.name_scope(scope and scope + "/"):  # which names the optimizer's variables
-                done = tf.group(proceed())
-            with tf.control_dependencies([done]):
-                return tf.constant(True)
-
-        return tf.group(graphs.cond(self.skip, lambda: tf.constant(False), in_branch))
 
     def finish(self) -> None:
         with tf.control_dependencies([tf.group(self._result)]):
@@ -139,6 +148,28 @@ def needs_feed_or_has_effect(op: Op) -> bool:
     harmless = {*variables.READS, *plan.REFERENCE_VARIABLES, "VarHandleOp"}
     has_effect = graphs.is_stateful(op) and op.type not in harmless
     return has_effect or op.type in ("Placeholder", "PlaceholderV2")
+
+
+def _assignments(graph: Graph, update: Update, needed: set[Op]) -> list[tuple[str, Op]]:
+    """The `needed` ops whose input the check can see, each with the name of what it writes."""
+    hidden = plan.in_v1_control_flow(graph) | Differentiations.of(graph).users()
+    writes = graph_writes.in_session(graph, needed)
+    writes = graph_writes.needed_for((gradient.op for gradient in update.gradients), writes)
+    return [
+        (variables.name_of(variable), op)
+        for variable, _, writers in writes
+        if not variable.trainable and state.can_spoil_a_step(variable)
+        for op in writers
+        if op not in hidden and "Assign" in op.type
+    ]
+
+
+def _as_state(name: str, assignment: Op) -> State:
+    """An Inf that is assigned may be what the variable holds already, so only NaN counts there."""
+    value = assignment.inputs[1]
+    if graph_writes.adds(assignment):
+        return State(name, value)
+    return State(name, value, before=tf.where(tf.math.is_nan(value), tf.zeros_like(value), value))
 
 
 def _comes_free(tensor: Tensor, needed: set[Op]) -> bool:
