@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, Sequence
 
 from ..._tf import tf
-from ..._tf.types import Op
+from ..._tf.types import Op, Tensor
 from .lineage import UNKNOWN, Value
 
 Apply = Callable[..., Value]
@@ -14,6 +15,16 @@ Apply = Callable[..., Value]
 _FLOW = UNKNOWN
 """What a tensor array passes along only to order its ops."""
 _ASSIGNMENTS = {"AssignAddVariableOp": tf.add, "AssignSubVariableOp": tf.subtract}
+_SCATTERS = {
+    "ResourceScatterUpdate": tf.tensor_scatter_nd_update,
+    "ResourceScatterAdd": tf.tensor_scatter_nd_add,
+    "ResourceScatterSub": tf.tensor_scatter_nd_sub,
+}
+
+
+def _scatter(kind: str, table: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    places = indices if "Nd" in kind else indices[..., None]
+    return _SCATTERS[kind.replace("Nd", "")](table, places, rows)
 
 
 class Cell:
@@ -33,7 +44,9 @@ class Cell:
             return [apply(lambda *x: tf.gather(*x, batch_dims=batch_dims), self.value, inputs[1])]
         if op.type == "ResourceGatherNd":
             return [apply(tf.gather_nd, self.value, inputs[1])]
-        if op.type in _ASSIGNMENTS:
+        if op.type.replace("Nd", "") in _SCATTERS:
+            self.value = apply(functools.partial(_scatter, op.type), self.value, *inputs[1:])
+        elif op.type in _ASSIGNMENTS:
             self.value = apply(_ASSIGNMENTS[op.type], self.value, inputs[1])
         else:
             self.value = inputs[1] if op.type == "AssignVariableOp" else UNKNOWN

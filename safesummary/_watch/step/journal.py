@@ -49,7 +49,8 @@ class Entry:
         own = self.before.dtype, self.before.shape
         alike = [x.numpy().tobytes() for x in tensors if (x.dtype, x.shape) == own]
         values = [self.before.numpy(), self.as_state().value.numpy()] if alike else []
-        telling = (x for x in values if x.ndim or x not in (0, 1))  # which a constant may well be
+        # A constant may well be 0 or 1, and the batch may be NaN.
+        telling = (x for x in values if x.ndim or not (x in (0, 1) or x != x))
         return any(value.tobytes() in alike for value in telling)
 
 
