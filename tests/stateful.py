@@ -393,7 +393,7 @@ def _in_session(program, data):
             loss = _loss(tf.tanh(x) @ kernel, batch)
         kinds = {"SGD": "GradientDescent", "Adam": "Adam", "RMSprop": "RMSProp"}
         optimizer = getattr(v1.train, kinds[program.optimizer] + "Optimizer")(0.05)
-        gradients = list(map(tf.convert_to_tensor, tf.gradients(loss, [kernel, table])))
+        gradients = tf.tuple(list(map(tf.convert_to_tensor, tf.gradients(loss, [kernel, table]))))
         pairs = zip(_repaired(program, gradients, batch), [kernel, table])
         optimizer.apply_gradients(pairs, v1.train.get_or_create_global_step(), name="update")
         update = graph.get_operation_by_name("update")

@@ -37,7 +37,7 @@ def deliver(sink: Sink, record: Record, accompanied: bool = False) -> bool:
             elif wanted and series.options.fraction == "always":
                 events = [clean_fraction(tag, step, time)]
         own = wanted and payload is not None and event(tag, series.metadata, payload, step, time)
-        sink.put(own or b"", *events)
+        sink.put_all([(own or b"", *events)], series.can_wait and not streak)
     if streak == 1 and tally and ledger.is_first_time(sink.run, tag, "nonfinite"):
         _warn(sink, record, tally)
     return wanted

@@ -31,6 +31,8 @@ class Series(NamedTuple):
     replica: int = 0
     shows_last: bool = False
     """Whether a masked payload is written after all once the series stays non-finite."""
+    can_wait: bool = False
+    """Whether a finite record waits for a flush that the program causes."""
 
 
 class Record(NamedTuple):

@@ -19,6 +19,11 @@ gfile = tf.io.gfile
 _DATA_FILE = r"\.data-\d+-of-\d+"
 
 
+def exists(path: str) -> bool:
+    """`gfile.exists` raises inside C++ to say no, which can turn a Ctrl-C into a RuntimeError."""
+    return os.path.exists(path) if is_local(path) else gfile.exists(path)
+
+
 def parts(path: str) -> list[str]:
     """The files of a checkpoint, which is a prefix, a file or a directory."""
     if _is_directory(path):
@@ -35,7 +40,7 @@ def modified(path: str) -> float | None:
     for file in (path + ".index", os.path.join(path, "saved_model.pb"), path):
         if is_local(file) and os.path.exists(file):
             return os.stat(file).st_mtime  # gfile rounds this to seconds
-        if not is_local(file) and gfile.exists(file):
+        if not is_local(file) and exists(file):
             return gfile.stat(file).mtime_nsec / 1e9
     return None
 
@@ -48,7 +53,7 @@ def listed_in(directory: str) -> list[str]:
 
 def list_in(directory: str, names: Sequence[str]) -> None:
     """Makes `tf.train.latest_checkpoint(directory)` give the last of `names`."""
-    names = [name for name in names if gfile.exists(os.path.join(directory, name + ".index"))]
+    names = [name for name in names if exists(os.path.join(directory, name + ".index"))]
     if names:
         state = v1.train.generate_checkpoint_state_proto("", names[-1], names)
         with gfile.GFile(os.path.join(directory, "checkpoint"), "w") as file:
@@ -70,7 +75,7 @@ def copy(paths: Sequence[str], directory: str) -> None:
             gfile.rename(target + ".partial", target, overwrite=True)
     finally:
         for target in targets.values():
-            if gfile.exists(target + ".partial"):
+            if exists(target + ".partial"):
                 gfile.remove(target + ".partial")
 
 
@@ -95,7 +100,7 @@ def is_sound(path: str, masks: int) -> bool:
 
 
 def _is_directory(path: str) -> bool:
-    return gfile.isdir(path) and not gfile.exists(path + ".index")
+    return gfile.isdir(path) and not exists(path + ".index")
 
 
 def _copy_file(source: str, target: str) -> None:
@@ -120,7 +125,7 @@ def _copy_file(source: str, target: str) -> None:
 def _arrays(path: str) -> Iterator[np.ndarray]:
     if _is_directory(path):
         path = os.path.join(path, "variables", "variables")
-    if gfile.exists(path + ".index"):
+    if exists(path + ".index"):
         reader = tf.train.load_checkpoint(path)
         for name, dtype in reader.get_variable_to_dtype_map().items():
             if dtype.is_floating or dtype.is_complex:

@@ -50,7 +50,7 @@ def holds_checkpoints(directory: str) -> bool:
 
 
 def _read(path: str) -> str:
-    if not gfile.exists(path):
+    if not files.exists(path):
         return ""
     with gfile.GFile(path) as file:
         return file.read()

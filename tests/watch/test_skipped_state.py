@@ -406,3 +406,12 @@ def test_a_cause_that_always_comes_right_after_another_is_told_too():
             step(tf.constant(value * ONES))
         safesummary.status()
     assert [each.culprit for each in safesummary.status().findings] == ["x", "Sqrt"]
+
+
+@tf2
+def test_polling_the_status_does_not_delay_a_stop():
+    step = stepper(tf.square)
+    with pytest.raises(safesummary.Diverged, match="the last 20 updates were all skipped"):
+        for _ in range(21):
+            step(NAN * ONES)
+            safesummary.status()
