@@ -58,17 +58,19 @@ if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are fou
 
 __version__ = "0.4.0"
 
-__getattr__, __dir__ = _lazy.stand_in(
-    globals(),
-    "v2",
-    {
-        **dict.fromkeys(("Installation", "install", "uninstall"), "_patches.install"),
-        **dict.fromkeys(("Stats", "stats"), "_measure.stats"),
-        **dict.fromkeys(
-            ("report", "Report", "RunReport", "TagReport", "Growth", "Onset", "Problem"), "_report"
-        ),
-    },
-)
+if not _typing.TYPE_CHECKING:  # or a checker would accept any misspelt name
+    __getattr__, __dir__ = _lazy.stand_in(
+        globals(),
+        "v2",
+        {
+            **dict.fromkeys(("Installation", "install", "uninstall"), "_patches.install"),
+            **dict.fromkeys(("Stats", "stats"), "_measure.stats"),
+            **dict.fromkeys(
+                ("report", "Report", "RunReport", "TagReport", "Growth", "Onset", "Problem"),
+                "_report",
+            ),
+        },
+    )
 
 # A wrong SAFESUMMARY_* variable fails now, not hours later. Our command reports it in one line.
 if _os.path.basename(getattr(_sys, "argv", [""])[0]) not in ("-m", "safesummary"):

@@ -11,4 +11,5 @@ if _typing.TYPE_CHECKING:
     from ._api.v2 import set_step as set_step
     from ._api.v2 import write_raw_pb as write_raw_pb
 
-__getattr__, __dir__ = _lazy.stand_in(globals(), "v2", {}, within="experimental")
+if not _typing.TYPE_CHECKING:  # or a checker would accept any misspelt name
+    __getattr__, __dir__ = _lazy.stand_in(globals(), "v2", {}, within="experimental")

@@ -80,7 +80,7 @@ def fresh_state(request):
     if request.config.getoption("gpu_ops"):
         request.getfixturevalue("gpu_ops")
     _guard.swallowed.clear()
-    safesummary.configure(**_options.Options()._asdict())
+    safesummary.configure(**vars(_options.Options()))
     yield
     dropped = safesummary.status().dropped
     unforeseen = dropped.get("error") if request.node.get_closest_marker("lenient") else dropped
@@ -89,7 +89,9 @@ def fresh_state(request):
         sink.closed = True
         sink.withheld = {}  # or a later test would hear that these went to a closed writer
         sink.overview = None
+        sink.before_flush = None
     _ledger.reset()
+    _ledger.undoing_gaps.clear()
     _checkpoints._newest.clear()
     _checkpoints._series.clear()
     if not IS_V1:

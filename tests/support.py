@@ -52,8 +52,9 @@ class Log:
         return sorted(map(str, pathlib.Path(self.path).rglob("*tfevents*")))
 
     def values(self):
-        """All but the roll-up, whose points depend on when the timer flushes."""
-        return [pair for pair in self.everything() if not pair[1].tag.startswith("!")]
+        """All but the roll-up and watch's records, which depend on when the timer flushes."""
+        timed = "!", "watch/record"
+        return [pair for pair in self.everything() if not pair[1].tag.startswith(timed)]
 
     def everything(self):
         events = (v1.Event.FromString(r) for path in self.files() for r in records.read(path))

@@ -39,7 +39,7 @@ class Logs:
     def take_over(self) -> None:
         """Gives the row's options to the process for good, and routes its writers to `open`."""
         configure = safesummary.configure if self.row.options.disable else install
-        configure(**self.row.options._asdict())
+        configure(**vars(self.row.options))
         vars(safesummary).update(install=lambda **_: Installation(), configure=lambda **_: None)
         self._patch(safesummary)
         wrapt.register_post_import_hook(self._patch_tensorflow, "tensorflow")

@@ -64,12 +64,12 @@ def _flag(option: str) -> str:
 
 
 def _is_switch(option: str) -> bool:
-    return isinstance(options.Options._field_defaults[option], bool)
+    return not options.RULES[option].placeholder
 
 
 def _split_run(argv: list[str]) -> tuple[list[str], list[str]]:
     """Our arguments, and the program's: everything from the script or `-m` on."""
-    takes_value = {_flag(option) for option in options.RULES if not _is_switch(option)}
+    takes_value = {_flag(option) for option in options.FLAGS if not _is_switch(option)}
     index = 1
     while index < len(argv) and (argv[index] == "-h" or argv[index].startswith("--")):
         if argv[index] == "--":
@@ -79,7 +79,7 @@ def _split_run(argv: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _flag_environment(args: argparse.Namespace) -> dict[str, str]:
-    given = {name: getattr(args, name) for name in options.RULES if hasattr(args, name)}
+    given = {name: getattr(args, name) for name in options.FLAGS if hasattr(args, name)}
     for name, text in given.items():
         options.parse(name, text, spelled=_flag(name))
     return {options.variable(name): text for name, text in given.items()}
@@ -97,7 +97,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_option(group: Any, name: str) -> None:
     rule = options.RULES[name]
-    default = options.Options._field_defaults[name]
+    default = rule.default
     if not _is_switch(name):
         described = rule.help if default is None else f"{rule.help} (default: {default})"
         group.add_argument(_flag(name), metavar=rule.placeholder, help=described)
@@ -131,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     common = run.add_argument_group("what most jobs want")
     others = run.add_argument_group("other options")
-    for name in dict.fromkeys([*_COMMON, *options.RULES]):
+    for name in dict.fromkeys([*_COMMON, *options.FLAGS]):
         _add_option(common if name in _COMMON else others, name)
     others.add_argument("-h", "--help", action="help", help="show this message and exit")
 

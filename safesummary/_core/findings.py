@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping
 
-# The report tells from these sentences what became of a run. So they are a part of the log's
-# format, and must stay as they are.
-GOES_ON = ", and training goes on."
-STILL_HOLDS = "NaN or Inf is still in "
-BLOWN_UP = "The weights had blown up"
-OUTSIDE_TRAINING = {
-    "validation": "the validation loss",
-    "evaluate": "the loss of evaluate",
-    "predict": "predict gives NaN",
-}
-"""How a finding begins, by its `where`."""
-STOPS = ", and training stops."
-STOPPING = "stopping: "
-ELSEWHERE = "see the findings of the other workers"
+# The kinds of finding. All but the first are warnings.
+NOT_FINITE = "not finite"
+BLOW_UP = "blow-up"
+
+# What became of the step.
+APPLIED = "applied"
+UNDONE = "undone"
+PARTLY_UNDONE = "partly undone"
+STOPPED = "stopped"
+
+TRAINING = "training"
 
 KEPT_BYTES = 32 << 20
 """Besides the first and the latest finding, only the latest few keep their batch, up to this."""
 
 
-class _Fields(NamedTuple):
-    update: int
-    epoch: int | None
-    batch: int | None
-    origin: str
-    culprit: str | None
-    layer: str | None
-    file: str | None
-    line: int | None
-    text: str
-
-
-class Finding(_Fields):
-    """Where an update, a validation loss or a prediction that was not finite came from.
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """What watch has found about one update, validation loss or prediction.
 
     Attributes:
         update: its number, counting from 1. Outside training, that of the last one before it.
@@ -49,18 +36,34 @@ class Finding(_Fields):
         file: with `line`, the user's own code that made the op, or None.
         line: see `file`.
         text: the whole message.
+        where: "training", "validation", "evaluate" or "predict".
+        kind: "not finite", or for a warning "blow-up".
+        outcome: "applied", "undone", "partly undone" or "stopped".
+        left: the variables that still hold NaN or Inf although the step was undone.
         inputs: the step's batch as NumPy arrays, in the structure that the step was given, or
-            None. It is no field, so a finding unpacks as the nine above.
-        where: "training", "validation", "evaluate" or "predict". It is no field either.
+            None. It may be large or personal, so it is not printed.
     """
 
-    inputs: Any = None
-    where: str = "training"
+    update: int
+    epoch: int | None = None
+    batch: int | None = None
+    origin: str = "unknown"
+    culprit: str | None = None
+    layer: str | None = None
+    file: str | None = None
+    line: int | None = None
+    text: str = ""
+    where: str = TRAINING
+    kind: str = NOT_FINITE
+    outcome: str = APPLIED
+    left: tuple[str, ...] = ()
+    inputs: Any = dataclasses.field(default=None, repr=False, compare=False)
 
-    def with_text(self, text: str) -> Finding:
-        changed = self._replace(text=text)
-        vars(changed).update(vars(self))
-        return changed
+
+def cause_of(finding: Finding) -> tuple[object, ...]:
+    """What two findings share if they have one cause."""
+    place = finding.layer, finding.file, finding.line
+    return (finding.where, finding.kind, finding.origin, finding.culprit, *place)
 
 
 def within_budget(found: list[Finding]) -> list[Finding]:
@@ -71,8 +74,7 @@ def within_budget(found: list[Finding]) -> list[Finding]:
         if found[index].inputs is not None:
             room -= _size_in_bytes(found[index].inputs)
             if room < 0:
-                kept[index] = found[index].with_text(found[index].text)
-                kept[index].inputs = None
+                kept[index] = dataclasses.replace(found[index], inputs=None)
     return kept
 
 

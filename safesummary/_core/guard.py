@@ -10,6 +10,7 @@ from typing import Any, Callable, TypeVar, cast
 
 from .. import _tf
 from .._tf import wrappers
+from .._tf.context import is_end_of_replica
 from . import ledger, options, signals
 from .options import Options
 
@@ -108,8 +109,7 @@ class guard:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
         if not isinstance(error, Exception) or isinstance(error, ledger.Diverged):
             return False
-        # With the second, a strategy ends the replicas that wait for one which has failed.
-        if signals.raised_by_handler(error) or type(error).__name__ == "_RequestedStop":
+        if signals.raised_by_handler(error) or is_end_of_replica(error):
             return False
         if not isinstance(error, Fault):
             if (self.settings or options.current()).strict and not self.lenient:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import dataclasses
 import itertools
 import os
 import sys
@@ -62,22 +63,22 @@ class NonFinite(NamedTuple):
     neginf: int
 
 
-class _Seen(NamedTuple):
-    nonfinite: dict[str, NonFinite]
-    dropped: dict[str, int]
-
-
-class Status(_Seen):
-    """What this process has seen. It unpacks as `nonfinite, dropped`.
+@dataclasses.dataclass(frozen=True)
+class Status:
+    """What this process has seen.
 
     Attributes:
         nonfinite: by tag, in the order in which they were first seen.
         dropped: how many summaries were not written, by cause.
-        findings: what `watch` has found.
+        findings: what `watch` has found not to be finite.
+        warnings: what it has warned of while all was still finite.
         skipped_updates: how many updates `bad_update` has kept from being applied.
     """
 
+    nonfinite: dict[str, NonFinite]
+    dropped: dict[str, int]
     findings: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
     skipped_updates: int = 0
 
 
@@ -96,8 +97,8 @@ class Run:
     def __init__(self) -> None:
         self.streaks: dict[str, Streak] = {}
         """Oldest first."""
-        self.finite: set[str] = set()
-        """The tags that have had a finite record."""
+        self.finite: dict[str, int | None] = {}
+        """The tags that have had a finite record, with the step of the latest."""
         self.warned = 0
         """How many tags went bad together."""
         self.counted = 0
@@ -129,6 +130,9 @@ lock = threading.RLock()
 collectors: list[Callable[[], None]] = []
 """Each brings in what graphs have seen but Python has not yet been told."""
 
+undoing_gaps: set[str] = set()
+"""The parts of undoing a step that are missing or have failed. A trace outlives `reset()`."""
+
 _state = _State()
 _NO_LOG = ""
 _PROCESS = os.getpid()
@@ -137,8 +141,7 @@ _PROCESS = os.getpid()
 def status() -> Status:
     """What this process has seen: the tags that went non-finite, and the summaries dropped.
 
-    >>> nonfinite, dropped = safesummary.status()
-    >>> dropped
+    >>> safesummary.status().dropped
     {}
     """
     collect()
@@ -148,10 +151,13 @@ def status() -> Status:
             if more[0] > 0:
                 seen = nonfinite.get(tag, NonFinite(None, None, 0, 0, 0, 0))
                 nonfinite[tag] = NonFinite(*seen[:2], *_add(seen[2:], more))
-        result = Status(nonfinite, dict(_state.dropped))
-        result.findings = tuple(_state.findings)
-        result.skipped_updates = _state.skipped_updates
-    return result
+        return Status(
+            nonfinite=nonfinite,
+            dropped=dict(_state.dropped),
+            findings=tuple(each for each in _state.findings if each.kind == findings.NOT_FINITE),
+            warnings=tuple(each for each in _state.findings if each.kind != findings.NOT_FINITE),
+            skipped_updates=_state.skipped_updates,
+        )
 
 
 def reset() -> None:
@@ -219,7 +225,7 @@ def observe(
         state = _state.runs[run]
         if not (tally.nan or tally.posinf or tally.neginf):
             state.streaks.pop(tag, None)
-            state.finite.add(tag)
+            state.finite[tag] = step
             return 0
         if run != _NO_LOG:
             _state.logged.add(tag)
@@ -287,7 +293,8 @@ def name_first_tags(nonfinite: dict[str, NonFinite]) -> str:
 @atexit.register
 def say_digest() -> None:
     seen = status()
-    nonfinite, dropped = seen
+    nonfinite = seen.nonfinite
+    dropped = seen.dropped
     with lock:
         idle = not any(run.finite for run in _state.runs.values()) and not nonfinite
         in_a_log = {*_state.logged, *_state.unwritten}

@@ -2,42 +2,109 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import inspect
 import os
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from typing import Literal
+    from typing import Literal, ParamSpec
 
-    Fraction = Literal["always", "nonfinite"]
-    NanLoss = Literal["raise", "stop", "continue"]
-    BadUpdate = Literal["apply", "skip", "stop"]
+    P = ParamSpec("P")
 
-F = TypeVar("F", bound=Callable[..., object])
+R = TypeVar("R")
 
 ENV_PREFIX = "SAFESUMMARY_"
 
-
-class _Keep:
-    def __repr__(self) -> str:
-        return "<unchanged>"
-
-
-KEEP: Any = _Keep()
+_TRUTHS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
 
 
-class Options(NamedTuple):
-    strict: bool = False
-    fraction: str = "always"
-    keep_nonfinite_scalars: bool = False
-    stop_after: int | None = None
-    estimator_nan_loss: str = "raise"
-    keep_last_finite: bool = True
-    disable: bool = False
-    watch: bool = False
-    watch_histograms: int | None = None
-    bad_update: str = "apply"
-    save_findings: str | os.PathLike[str] | None = None
+class Rule(NamedTuple):
+    """All that is known of one option besides its name and its type.
+
+    Attributes:
+        valid: the values that it `accepts`, in words.
+        read: turns the text of its flag or variable into a value. None if it has neither.
+        placeholder: what stands for that text in the command's help. A switch has none.
+    """
+
+    default: Any
+    help: str
+    valid: str
+    accepts: Callable[[Any], bool]
+    read: Callable[[str], Any] | None
+    placeholder: str = ""
+
+
+def _option(rule: Rule) -> Any:
+    return dataclasses.field(default=rule.default, metadata={"rule": rule})
+
+
+def _word(text: str) -> Any:
+    word = text.strip().lower()
+    return int(word) if word.isdecimal() else None if word == "none" else word
+
+
+def _switch(default: bool, help: str) -> Any:
+    def read(text: str) -> Any:
+        return _TRUTHS.get(text.strip().lower(), text)
+
+    return _option(Rule(default, help, "True or False", lambda x: isinstance(x, bool), read))
+
+
+def _choice(*choices: str, help: str) -> Any:
+    """The first is the default."""
+    valid = " or ".join(map(repr, choices))
+    placeholder = "{" + ",".join(choices) + "}"
+    return _option(Rule(choices[0], help, valid, lambda x: x in choices, _word, placeholder))
+
+
+def _count(help: str) -> Any:
+    def accepts(value: Any) -> bool:
+        return value is None or (type(value) is int and value > 0)
+
+    return _option(Rule(None, help, "a positive integer or None", accepts, _word, "N"))
+
+
+def _directory(help: str) -> Any:
+    def accepts(value: Any) -> bool:
+        return value is None or (isinstance(value, (str, os.PathLike)) and value != "")
+
+    def read(text: str) -> str | None:
+        return None if _word(text) is None else text
+
+    return _option(Rule(None, help, "a directory or None", accepts, read, "DIR"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The one list of them, from which the keywords, the flags and the variables are made."""
+
+    strict: bool = _switch(False, "raise where stock raises for misuse and I/O")
+    fraction: Literal["always", "nonfinite"] = _choice(
+        "always", "nonfinite", help="when to write the non-finite fraction"
+    )
+    keep_nonfinite_scalars: bool = _switch(False, "write NaN and Inf scalars as stock does")
+    stop_after: int | None = _count("stop once one tag is non-finite in this many records in a row")
+    estimator_nan_loss: Literal["raise", "stop", "continue"] = _choice(
+        "raise", "stop", "continue", help="what an Estimator does when its loss is NaN"
+    )
+    keep_last_finite: bool = _switch(True, "preserve the last checkpoint with finite weights")
+    disable: bool = _switch(False, "stock behaviour throughout")
+    watch: bool = _switch(False, "check each update, and name the op where NaN or Inf is born")
+    watch_histograms: int | None = _count(
+        "with watch, log each gradient's histogram every so many updates"
+    )
+    bad_update: Literal["apply", "skip", "stop"] = _choice(
+        "apply", "skip", "stop", help="what to do with an update that is not finite; implies watch"
+    )
+    save_findings: str | os.PathLike[str] | None = _directory(  # noqa: RUF009
+        "where to save each finding with its batch and weights; implies watch"
+    )
 
     @property
     def waits_for_records(self) -> bool:
@@ -45,54 +112,11 @@ class Options(NamedTuple):
         return self.strict or bool(self.stop_after)
 
 
-class Rule(NamedTuple):
-    valid: str
-    accepts: Callable[[Any], bool]
-    help: str
-    placeholder: str = ""
-    """What stands for the flag's value in the command's help."""
-
-
-def _switch(help: str) -> Rule:
-    return Rule("True or False", lambda value: isinstance(value, bool), help)
-
-
-def _choice(*choices: str, help: str) -> Rule:
-    placeholder = "{" + ",".join(choices) + "}"
-    return Rule(" or ".join(map(repr, choices)), lambda value: value in choices, help, placeholder)
-
-
-def _count(help: str) -> Rule:
-    return Rule(
-        "a positive integer or None",
-        lambda value: value is None or (type(value) is int and value > 0),
-        help,
-        "N",
-    )
-
-
-RULES = {
-    "strict": _switch("raise where stock raises for misuse and I/O"),
-    "fraction": _choice("always", "nonfinite", help="when to write the non-finite fraction"),
-    "keep_nonfinite_scalars": _switch("write NaN and Inf scalars as stock does"),
-    "stop_after": _count("stop once one tag is non-finite in this many records in a row"),
-    "estimator_nan_loss": _choice(
-        "raise", "stop", "continue", help="what an Estimator does when its loss is NaN"
-    ),
-    "keep_last_finite": _switch("preserve the last checkpoint with finite weights"),
-    "disable": _switch("stock behaviour throughout"),
-    "watch": _switch("check each update, and name the op where NaN or Inf is born"),
-    "watch_histograms": _count("with watch, log each gradient's histogram every so many updates"),
-    "bad_update": _choice(
-        "apply", "skip", "stop", help="what to do with an update that is not finite; implies watch"
-    ),
-    "save_findings": Rule(
-        "a directory or None",
-        lambda value: value is None or (isinstance(value, (str, os.PathLike)) and value != ""),
-        "where to save each finding with its batch and weights; implies watch",
-        "DIR",
-    ),
+RULES: dict[str, Rule] = {
+    field.name: field.metadata["rule"] for field in dataclasses.fields(Options)
 }
+FLAGS = [name for name, rule in RULES.items() if rule.read]
+"""The options that can also be given as flags and as variables."""
 
 _current: Options | None = None
 
@@ -107,49 +131,45 @@ def current() -> Options:
     return _current
 
 
-def documented(function: F) -> F:
-    """For a function of the options: lists them in its help, and names the valid ones on a slip."""
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "<unchanged>"
 
-    @functools.wraps(function)
-    def checked(**changes: object) -> object:
-        for name, value in changes.items():
-            if value is not KEEP:
+
+def takes(declared: Callable[P, Options]) -> Callable[[Callable[..., R]], Callable[P, R]]:
+    """Gives a function of `**changes` the `declared` keywords, for checkers, editors and help."""
+
+    def decorate(function: Callable[..., R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def checked(**changes: object) -> R:
+            for name, value in changes.items():
                 _check(name, value, spelled=name)
-        return function(**changes)
+            return function(**changes)
 
-    lines = (f"        {name}: {rule.help}; {rule.valid}.\n" for name, rule in RULES.items())
-    raises = "ValueError: for an unknown name or an invalid value. No option is changed then."
-    checked.__doc__ = (
-        f"{function.__doc__}\n    Args:\n{''.join(lines)}\n    Raises:\n        {raises}\n"
-    )
-    return cast(F, checked)
+        keywords = [
+            each.replace(kind=each.KEYWORD_ONLY, default=_Unchanged())
+            for each in inspect.signature(declared).parameters.values()
+        ]
+        lines = "".join(f"        {name}: {x.help}; {x.valid}.\n" for name, x in RULES.items())
+        raises = "ValueError: for an unknown name or an invalid value. No option is changed then."
+        checked.__doc__ = f"{function.__doc__}\n    Args:\n{lines}\n    Raises:\n        {raises}\n"
+        vars(checked)["__signature__"] = inspect.signature(function).replace(parameters=keywords)
+        return checked  # type: ignore[return-value]
+
+    return decorate
 
 
-@documented
-def configure(
-    *,
-    strict: bool = KEEP,
-    fraction: Fraction = KEEP,
-    keep_nonfinite_scalars: bool = KEEP,
-    stop_after: int | None = KEEP,
-    estimator_nan_loss: NanLoss = KEEP,
-    keep_last_finite: bool = KEEP,
-    disable: bool = KEEP,
-    watch: bool = KEEP,
-    watch_histograms: int | None = KEEP,
-    bad_update: BadUpdate = KEEP,
-    save_findings: str | os.PathLike[str] | None = KEEP,
-) -> None:
+@takes(Options)
+def configure(**changes: Any) -> None:
     """Changes the given options for the whole process, and leaves the others as they are.
 
     Graphs and `tf.function`s keep the options they were built with, so call this at start-up.
 
     >>> safesummary.configure(stop_after=20, fraction="nonfinite")
     """
-    changes = {name: value for name, value in locals().items() if value is not KEEP}
     global _current
     was_watching = current().watch
-    _current = _with_implied(current()._replace(**changes))
+    _current = _with_implied(dataclasses.replace(current(), **changes))
     if _current.watch and not was_watching:
         for listener in on_watch:
             listener()
@@ -157,7 +177,7 @@ def configure(
 
 def _with_implied(changes: Options) -> Options:
     needs_watch = changes.bad_update != "apply" or changes.save_findings is not None
-    return changes._replace(watch=changes.watch or needs_watch)
+    return dataclasses.replace(changes, watch=changes.watch or needs_watch)
 
 
 def variable(name: str) -> str:
@@ -166,25 +186,18 @@ def variable(name: str) -> str:
 
 def parse(name: str, text: str, spelled: str) -> Any:
     """Reads an option from a flag or variable, which an error names as `spelled`."""
-    value: Any = text.strip().lower()
-    if isinstance(Options._field_defaults.get(name), bool):
-        truths = dict.fromkeys(("1", "true", "yes", "on"), True)
-        truths.update(dict.fromkeys(("0", "false", "no", "off"), False))
-        value = truths.get(value, text)
-    elif name == "save_findings" and value != "none":
-        value = text
-    elif value.isdecimal():
-        value = int(value)
-    elif value == "none":
-        value = None
+    read = RULES[name].read if name in RULES else None
+    if read is None:
+        names = ", ".join(map(variable, FLAGS))
+        raise ValueError(f"safesummary: unknown option {spelled}; use one of {names}")
+    value = read(text)
     _check(name, value, spelled)
     return value
 
 
 def _check(name: str, value: Any, spelled: str) -> None:
     if name not in RULES:
-        names = map(variable, RULES) if spelled.startswith(ENV_PREFIX) else RULES
-        raise ValueError(f"safesummary: unknown option {spelled}; use one of {', '.join(names)}")
+        raise ValueError(f"safesummary: unknown option {spelled}; use one of {', '.join(RULES)}")
     if not RULES[name].accepts(value):
         raise ValueError(f"safesummary: {spelled} must be {RULES[name].valid}, not {value!r}")
 

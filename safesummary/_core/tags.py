@@ -13,6 +13,8 @@ KIND_LABELS = ("NaN", "+Inf", "-Inf")
 
 # TensorBoard opens on the first group of tags, and "!" sorts before letters.
 OVERVIEW = "!nonfinite/tags"
+FIRST = "!nonfinite/first: "
+"""With the first bad tag appended, since that screen shows no text but the names of charts."""
 ONSET = "!nonfinite/onset"
 STOPPED = "!nonfinite/stopped"
 

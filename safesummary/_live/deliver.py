@@ -61,13 +61,15 @@ def deliver_finite_scalars(
             events = finite_scalar_events(scalars, time)
         except ValueError:  # such as a tag that cannot be encoded
             return False
-        run.finite.update([series.tag for series, _, _ in scalars])
+        run.finite.update([(series.tag, step) for series, step, _ in scalars])
         sink.put_all(events, can_wait)
     return True
 
 
 def settle(sink: Sink, last: bool = False) -> None:
     """Writes and says what was waiting for more records: at a flush, or for the `last` time."""
+    if sink.before_flush and not sink.closed:
+        sink.before_flush(sink, last)
     with ledger.lock:
         _put_overview(sink)
         while last and sink.withheld:
@@ -147,10 +149,20 @@ def _advance_overview(sink: Sink, record: Record) -> None:
             onset = f"First logged as not finite{messages.place(tag, streak.since)}:\n\n    "
             advice = "\n\n`safesummary report LOGDIR` says more."
             _put_text(sink, tags.ONSET, onset + tags.printable(tag) + advice, step, record.time)
+            _put_rise(sink, tag, run.finite.get(tag), step, record.time)
     # TensorBoard takes a lower step for a restart, so a slower clock joins the latest point.
     if step > sink.overview.step:
         _put_overview(sink)
     sink.overview = Overview(max(step, sink.overview.step), record.time, len(run.streaks))
+
+
+def _put_rise(sink: Sink, tag: str, last_finite: int | None, step: int, time: float) -> None:
+    """Names the first bad tag in a chart, and lets the roll-up start from where that was finite."""
+    name = tags.FIRST + tags.printable(tag)
+    if last_finite is not None and last_finite < step:
+        sink.put(b"", _scalar(name, 0, last_finite, time))
+        sink.put(b"", _scalar(tags.OVERVIEW, 0, last_finite, time))
+    sink.put(b"", _scalar(name, 1, step, time))
 
 
 def _put_text(sink: Sink, tag: str, text: str, step: int, time: float) -> None:

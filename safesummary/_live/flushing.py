@@ -6,11 +6,13 @@ import atexit
 import functools
 import multiprocessing.util
 import os
+import sys
 import time
 import weakref
 
 from .._core import ledger
 from .._core.guard import guard
+from .._tf import tf
 from .._tf.context import keep_runtime
 from . import queued, worker, writer_thread
 from .deliver import note_stop, settle
@@ -48,10 +50,18 @@ def _flush(sink: Sink, last: bool, replica: int | None = None) -> None:
 
 
 def close(sink: Sink) -> None:
+    sink.closed_by = name_of_failure(sys.exc_info()[1])
     _after_all_records(functools.partial(_finish, sink), sink)
     sink.disk.wait()
     sink.raise_error()
     queued.finish()
+
+
+def name_of_failure(error: BaseException | None) -> str:
+    """The class of `error`, or "" if it is one of the ways in which a loop ends well."""
+    is_the_end = isinstance(error, (StopIteration, GeneratorExit, tf.errors.OutOfRangeError))
+    is_success = isinstance(error, SystemExit) and not error.code
+    return "" if error is None or is_the_end or is_success else type(error).__name__
 
 
 def _after_all_records(job: writer_thread.Job, sink: Sink, replica: int | None = None) -> None:
@@ -111,6 +121,9 @@ def _close_for_collected_owner(sink: Sink) -> None:
 @atexit.register
 def _at_exit() -> None:
     """Closes nothing, because an exit handler of the program's own may still log."""
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for sink in sinks():
+        sink.closed_by = name_of_failure(uncaught)
     worker.end_threads()
     writer_thread.catch_up()
     for sink in all_sinks():
@@ -126,6 +139,7 @@ def _in_forked_child() -> None:
     for sink in all_sinks():
         sink.withheld = {}
         sink.overview = None
+        sink.before_flush = None
         sink.error = None
         sink.forget()  # or it would write its parent's events again
         sink.max_queue = 0  # a child often ends without any exit handler

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, Callable, Sequence
 
 from .._core import options
@@ -33,7 +34,7 @@ def send(
             writer_thread.catch_up()
             receive(destination.default_sink(), values)
     elif traced.works():
-        series = Series(subject, b"", options.current()._replace(strict=False))
+        series = Series(subject, b"", dataclasses.replace(options.current(), strict=False))
         traced.add(Pending(series, Message(receive, *fields), 0, condition, id(condition)))
     else:
         raise Fault(subject, "nothing can leave this tf.function", "left it unwatched", None)

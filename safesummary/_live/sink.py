@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import time
 import weakref
-from typing import Deque, Iterable, Iterator, NamedTuple, Sequence, Tuple
+from typing import Callable, Deque, Iterable, Iterator, NamedTuple, Sequence, Tuple
 
 from .._core import ledger
 from .record import Record
@@ -51,6 +51,8 @@ class Sink:
         withheld: by tag, the latest masked record of a scalar that may yet have to be written.
         overview: the roll-up's latest point, once the run has had non-finite values.
         error: what `strict` raises when the program next uses this sink.
+        before_flush: may add events. It is told whether this flush may be the last.
+        closed_by: the class of the error under which the program closed it or ended, if any.
         promised: how many records the program has handed over for it.
         delivered: how many of those the writer thread has dealt with.
         last_call: how many records the latest call of a function may have had for it.
@@ -70,6 +72,8 @@ class Sink:
         self.withheld: dict[str, Record] = {}
         self.overview: Overview | None = None
         self.error: Exception | None = None
+        self.before_flush: Callable[[Sink, bool], None] | None = None
+        self.closed_by = ""
         self.closed = False
         self.resumed = False
         self._closing = False

@@ -6,17 +6,11 @@ import functools
 import importlib
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from .._core import ledger, options, versions
-from .._core.options import KEEP
 from . import patch, watch_routes
 from .routes import ROUTES, Route
-
-if TYPE_CHECKING:
-    import os
-
-    from .._core.options import BadUpdate, Fraction, NanLoss
 
 _lock = threading.RLock()
 _installed = False
@@ -34,7 +28,7 @@ class Installation:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        options.configure(**self._options._asdict())
+        options.configure(**vars(self._options))
         if not self._was_installed:
             uninstall()
 
@@ -42,21 +36,8 @@ class Installation:
         uninstall()
 
 
-@options.documented
-def install(
-    *,
-    strict: bool = KEEP,
-    fraction: Fraction = KEEP,
-    keep_nonfinite_scalars: bool = KEEP,
-    stop_after: int | None = KEEP,
-    estimator_nan_loss: NanLoss = KEEP,
-    keep_last_finite: bool = KEEP,
-    disable: bool = KEEP,
-    watch: bool = KEEP,
-    watch_histograms: int | None = KEEP,
-    bad_update: BadUpdate = KEEP,
-    save_findings: str | os.PathLike[str] | None = KEEP,
-) -> Installation:
+@options.takes(options.Options)
+def install(**changes: Any) -> Installation:
     """Makes TensorFlow's own summary functions safe, now or when TensorFlow is imported.
 
     Calling it again only changes options. Those that are left out stay as they are.
@@ -64,7 +45,6 @@ def install(
     >>> with safesummary.install(stop_after=20):  # or without `with`, until uninstall()
     ...     pass
     """
-    changes = dict(locals())
     global _installed
     installation = Installation()
     options.configure(**changes)
@@ -81,6 +61,7 @@ def uninstall() -> None:
     global _installed
     with _lock:
         _installed = False
+        ledger.undoing_gaps.clear()
         while _undo:
             _undo.popitem()[1]()
 
@@ -116,7 +97,7 @@ def _patch_package(package: str, module: Any) -> None:
                     if route not in _undo:
                         _undo[route] = route.apply(owner, name, functools.partial(_choose, route))
             except Exception as error:
-                if supported:
+                if supported or route.loss:
                     _say_unprotected(route, error)
 
 
@@ -165,14 +146,19 @@ def _import(module: str) -> Any:
 
 
 def _say_unprotected(route: Route, error: Exception) -> None:
+    loss = route.loss or f"left {route.protects} unprotected"
+    if route.is_for_undoing:
+        ledger.undoing_gaps.add(route.protects)
     if ledger.is_first_time(route.protects, "unprotected"):
         ledger.say(
-            f"left {route.protects} unprotected: cannot patch {route.module}.{route.attribute} "
+            f"{loss}: cannot patch {route.module}.{route.attribute} "
             f"({type(error).__name__}: {error}). The other routes are patched."
         )
 
 
 def _say_unknown_arguments(route: Route) -> None:
+    if route.is_for_undoing:
+        ledger.undoing_gaps.add(route.protects)
     if ledger.is_first_time(route.protects, "arguments"):
         ledger.say(
             f"left a call of {route.module}.{route.attribute} unprotected: "

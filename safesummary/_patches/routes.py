@@ -36,6 +36,9 @@ class Route(NamedTuple):
     wraps: bool = False
     """Whether the replacement takes the stock function as its first argument."""
     apply: Callable[..., patch.Undo] = patch.replace
+    loss: str = ""
+    """What is lost without it, if that is more than the protection of one function."""
+    is_for_undoing: bool = False
 
 
 def _tensorflow(module: str, attribute: str, *rest: str, **more: object) -> Route:

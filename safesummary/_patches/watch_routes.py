@@ -11,6 +11,27 @@ from .routes import Route
 
 _ELSEWHERE = {"jax": "JAX_DEBUG_NANS=1", "torch": "torch.autograd.set_detect_anomaly(True)"}
 
+_FOR_UNDOING = {
+    "functions:end_trace": "what a traced step writes besides its update",
+    "tapes:enter": "what an eager step writes besides its update",
+    "tapes:leave": "what an eager step writes besides its update",
+    "tapes:gradient": "what a step writes besides its update, or check its loss",
+    "tapes:graph_gradients": "a Session's step whose loss alone is bad",
+    "replicas:run": "all that an eager `fit` writes",
+    "writes": "all that eager code writes",
+    "layers:call": "the seeds and counters of layers",
+}
+"""By hook or by module of hooks: what skip cannot put back without it."""
+_FOR_WATCHING = {
+    "optimizers:scale_loss": "may take an overflow under loss scaling for a fault",
+    "optimizers": "cannot see or skip the updates of this optimizer",
+    "session_run:run": "cannot see or skip the updates of a Session",
+    "session_run": "may disturb a Session's own checks, or miss an update in silence",
+    "fit": "may not name the batch, and may show Keras' callbacks the logs of a skipped one",
+    "inference": "may not check `evaluate` and `predict`",
+    "exports": "may leave its check in a function that is exported or compiled",
+}
+
 # fmt: off
 _TENSORFLOW = [
     ("training.optimizer", "Optimizer.apply_gradients", "optimizers:apply_gradients"),
@@ -121,6 +142,16 @@ def _has_multi_optimizer(version: tuple[int, ...]) -> bool:
     return "keras.src.optimizers.multi_optimizer" in sys.modules
 
 
+def _loss_without(hook: str) -> tuple[str, bool]:
+    """The `loss` of a route to this hook, and whether it `is_for_undoing`."""
+    for key in hook, hook.partition(":")[0]:
+        if key in _FOR_UNDOING:
+            return f"skip cannot undo {_FOR_UNDOING[key]}", True
+        if key in _FOR_WATCHING:
+            return f"watch {_FOR_WATCHING[key]}", False
+    return "watch may not name the op or the input where NaN is born", False
+
+
 def _routes(
     root: str,
     table: list[tuple[str, str, str]],
@@ -138,6 +169,7 @@ def _routes(
             exists,
             True,
             apply,
+            *_loss_without(to),
         )
         for module, name, to in table
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._core import findings, roles
+from .._core import roles
 from . import growth, names, watched
 from .results import Growth, Onset, RunReport, TagReport
 from .watched import Watched
@@ -58,6 +58,8 @@ def next_step(
         return f"The loss stayed finite, so look at how {lead.tag} is computed. {usual}"
     watcher = next((each for each in (run, training) if each and each.watched), None)
     leap = _leap(evidence.leap) if evidence.leap else ""
+    if watch.latest.is_finite and not watch.has_ended_badly:
+        return f"The model has not diverged. {_watched_cause(run, run, lead)}"
     if watcher:
         causes = [_watched_cause(run, watcher, lead), leap]
     else:
@@ -69,10 +71,12 @@ def next_step(
 def after_finding(run: RunReport, watch: Watched, blown_up: str | None) -> str:
     """For a run of which only a finding or a stop tells that it went wrong."""
     if run.ending == watched.RESTARTED:
-        return "The run went on after that stop. Unless you have mended its cause, it can recur."
+        return "The run was started again. Unless you have mended the cause, its trouble can recur."
     if not (watch.is_about_training or watch.has_ended_badly):
         return _OUTSIDE_TRAINING
     cause = f"Start from the {_findings(run)} above." if run.finding else _WATCH
+    if run.warnings and not run.finding:
+        cause = "Start from the warning above."
     if run.ending == watched.BY_STOP_AFTER and run.tags:
         cause += f" It was {run.tags[0].tag} that stayed non-finite."
     resume = _resume(run, blown_up) or _NONE
@@ -88,8 +92,8 @@ def after_skips(run: RunReport) -> str:
 
 
 def _findings(run: RunReport) -> str:
-    causes = (run.finding or "").split(f"\n\n{findings.STOPPING}")[0]
-    return "findings" if "\n\n" in causes else "finding"
+    paragraphs = (run.finding or "").count("\n\n") + 1
+    return "findings" if paragraphs - (run.ending == watched.BY_BAD_UPDATE) > 1 else "finding"
 
 
 def _leap(leap: Growth) -> str:

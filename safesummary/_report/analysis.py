@@ -33,7 +33,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
     If the run is an evaluation, `training` is what was found for the run that it evaluates.
     """
     log = Log(run, progress)
-    if log.has_hparams and not (log.tracks or log.findings or run.problems):
+    if log.has_hparams and not (log.tracks or log.texts or run.problems):
         return None
     clock = names.clock_for(run.directory, log.by_tag)
     cases = _in_order(_with_isolation(log, clock, _cases(log, clock)))
@@ -45,10 +45,12 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
     survived = watch.carried_on and not any(map(_shows_a_dead_model, tags))
     ends = [(clock(track.tag), track.steps[-1]) for track in log.tracks]
     final = (growth.before(t, len(t.steps), clock(t.tag)) for t in log.tracks)
-    is_open = not survived and any(tag.course in _OPEN and not tag.isolated for tag in tags)
+    # Where watch saw the last gradients and weights to be finite, the model is alive.
+    is_alive = survived or bool(watch.latest.is_finite and not watch.has_ended_badly)
+    is_open = not is_alive and any(tag.course in _OPEN and not tag.isolated for tag in tags)
     report = RunReport(
         name=run.name,
-        verdict="survived" if survived else _verdict(tags, watch, hidden),
+        verdict=_verdict(tags, watch, hidden, survived),
         events=log.events,
         last_step=max((step for _, step in ends), default=None),
         restarted=any(track.restarted for track in log.tracks),
@@ -60,7 +62,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         growth=[],
         problems=problems,
         advice=None,
-        diverged=not survived and any(tag.course == "lasting" and not tag.isolated for tag in tags),
+        diverged=not is_alive and any(tag.course == "lasting" and not tag.isolated for tag in tags),
         onset=None,
         finding=watch.finding,
         watched=watch.is_on,
@@ -68,6 +70,9 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         updates=watch.updates,
         first_bad_update=watch.first_bad_update,
         ending=watch.ending,
+        unfinished=watch.unfinished,
+        warnings=watch.warnings,
+        last_loss=_last_loss(log, watch),
         checkpoint=None,
         last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),
         guarded=log.guarded,
@@ -139,7 +144,11 @@ class _Found(NamedTuple):
         return _Found(None, checkpoints.find(run.directory, log, limit, kept.BLOWN_UP))
 
 
-def _verdict(tags: list[TagReport], watch: watched.Watched, has_hidden_records: bool) -> str:
+def _verdict(
+    tags: list[TagReport], watch: watched.Watched, has_hidden_records: bool, survived: bool
+) -> str:
+    if survived:
+        return "unfinished" if watch.unfinished else "survived"
     if tags and (tags[0].course in _OPEN or not watch.ending):
         return tags[0].course
     if watch.ending == watched.RESTARTED:
@@ -159,6 +168,15 @@ def _with_watchs_advice(
     found = search() if needs_checkpoint else _Found()
     report = dataclasses.replace(report, checkpoint=found.sound)
     return dataclasses.replace(report, advice=advice.after_finding(report, watch, found.blown_up))
+
+
+def _last_loss(log: Log, watch: watched.Watched) -> float | None:
+    """That of Keras' epochs, or of the loss with the plainest name, or else the one watch saw."""
+    losses = [t for t in log.tracks if roles.of(t.tag) == roles.LOSS and not t.is_histogram]
+    track = min(losses, key=lambda each: (each.tag != "epoch_loss", len(each.tag)), default=None)
+    if track is None:
+        return watch.latest.loss
+    return None if track.steps[-1] in track.bad else track.last_value
 
 
 def _shows_a_dead_model(tag: TagReport) -> bool:
@@ -198,6 +216,7 @@ def _cases(log: Log, clock: names.Clock) -> list[_Case]:
             max_fraction=max((records.fraction or 0 for records in tallies)) or None,
             clock=clock(tag),
             isolated=False,
+            onset_fraction=onset.fraction,
         )
         cases.append(_Case(report, tally, onset))
     return cases

@@ -16,10 +16,10 @@ _PAGE = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
 
 
 def render(runs: Sequence[RunReport]) -> str:
-    runs = text.worst_first(runs)
-    rows = [(run.name, text.headline(run), run.onset.tag if run.onset else "") for run in runs]
-    parts = [f"<p>{text.totals(runs)}</p>", _table(("run", "result", "first logged"), rows)]
-    notable = filter(text.is_notable, runs)
+    trials = text.trials(runs)
+    rows = map(text.trial_row, trials)
+    parts = [f"<p>{text.totals(trials)}</p>", _table(("run", "last loss", "result"), rows)]
+    notable = (run for trial in trials for run in trial.runs if text.is_notable(run))
     parts += [_detail(run, is_open=not index) for index, run in enumerate(notable)]
     note = text.stock_note(runs)
     return _PAGE.format("".join(parts) + (f"<p>{note}</p>" if note else ""))

@@ -8,7 +8,7 @@ import struct
 import textwrap
 from typing import TYPE_CHECKING, Callable, Iterator, NamedTuple
 
-from .._core import tags
+from .._core import records, tags
 from .._tf import tf, v1
 from . import names
 from .events import Run
@@ -28,7 +28,7 @@ _DOUBLE = struct.Struct("<d")
 _FORMATS = {tf.float32.as_datatype_enum: _FLOAT, tf.float64.as_datatype_enum: _DOUBLE}
 
 
-class LoggedFinding(NamedTuple):
+class LoggedText(NamedTuple):
     update: int
     time: float
     text: str
@@ -46,8 +46,12 @@ class Log:
         self.began = math.inf
         self.guarded = False
         self.has_hparams = False
-        self.findings: list[LoggedFinding] = []
-        self.stop: LoggedFinding | None = None
+        self.records: list[records.Entry] = []
+        """Those of `watch`, with only the last counts of each attempt."""
+        self.texts: list[LoggedText] = []
+        """Those under `watch/finding`."""
+        self._counts: dict[str, records.Entry] = {}
+        self.stop: LoggedText | None = None
         """The latest note that `stop_after` has ended the run."""
         self.checkpoints: set[str] = set()
         """Where an Estimator noted that it saves, without the step that it appends."""
@@ -58,12 +62,23 @@ class Log:
         self._positions = itertools.count()
         for file in run.files:
             self._read(run.events(file, progress.advance))
+        self.records += self._counts.values()
         self.tracks = [track for tracks in self.by_tag.values() for track in tracks]
         for track in self.tracks:
             track.settle()
         ended = max((track.time for track in self.tracks), default=math.inf)
         self.is_a_copy = all(file.modified > ended + _COPY_SECONDS for file in run.files)
         """If so, the times of the files around it say nothing about when they were written."""
+
+    def goes_on_after(self, stop: LoggedText) -> bool:
+        """One more record in the same file may be no more than a program's last words."""
+
+        def goes_on(track: Track) -> bool:
+            later = sum(time > stop.time for time in track.times[-2:])
+            is_new = track.tag.startswith(names.WATCH) or track.source != stop.source
+            return later >= (1 if is_new else 2) and track.steps[-1] not in track.bad
+
+        return any(map(goes_on, self.tracks))
 
     def _read(self, events: Iterator[v1.Event]) -> None:
         # This loop runs millions of times, so a finite value takes as few calls as it can.
@@ -111,6 +126,7 @@ class Log:
                 elif leaf is None:
                     track.is_histogram = is_histogram
                     track.magnitudes[track.index] = max(abs(low), abs(high))
+                    track.last_value = low
                     if track.gauge:
                         track.gauge.add(low, event.wall_time)
                 elif low and leaf == tags.FRACTION:
@@ -127,7 +143,10 @@ class Log:
         """The user's tag that a value belongs to, or "" for none, and which companion it is."""
         tag, leaf = tags.parse(name) or (name, None)
         self.guarded |= leaf is not None or name.startswith((names.ROLL_UP, names.FINDING))
-        aside = tag.startswith((names.ROLL_UP, names.HPARAMS)) or tag == names.FINDING
+        aside = tag.startswith((names.ROLL_UP, names.HPARAMS)) or tag in (
+            names.FINDING,
+            records.TAG,
+        )
         if value.WhichOneof("value") in ("image", "audio"):
             tag = tags.owner(tag)
         self._meanings[name] = "" if aside else tag, leaf
@@ -136,13 +155,25 @@ class Log:
     def _read_aside(self, name: str, value: v1.Summary.Value, event: v1.Event, source: int) -> None:
         self.has_hparams |= name.startswith(names.HPARAMS)
         if name == tags.STOPPED:
-            self.stop = LoggedFinding(event.step, event.wall_time, "", source)
+            self.stop = LoggedText(event.step, event.wall_time, "", source)
+        if name == records.TAG and value.tensor.string_val:
+            self._read_record(value.tensor.string_val[0], event.wall_time)
         if name == names.FINDING:
             text = b"\n".join(value.tensor.string_val).decode("utf-8", "replace")
             text = textwrap.dedent(text).strip()
             if text:
-                self.findings.append(LoggedFinding(event.step, event.wall_time, text, source))
-            del self.findings[:-_MOST_FINDINGS]
+                self.texts.append(LoggedText(event.step, event.wall_time, text, source))
+            del self.texts[:-_MOST_FINDINGS]
+
+    def _read_record(self, text: bytes, time: float) -> None:
+        try:
+            entry = records.decode(text, time)
+        except (ValueError, TypeError, KeyError):  # the program has a tag of the same name
+            return
+        if entry and isinstance(entry.content, records.Counts):
+            self._counts[entry.attempt] = entry
+        elif entry:
+            self.records.append(entry)
 
     def _track_for(self, tag: str, step: int, time: float) -> Track:
         """The track that a file goes on with. One that was still being written is another's."""

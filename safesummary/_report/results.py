@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 COURSES = ("lasting", "undecided", "passing", "abandoned")
 """What became of a tag's non-finite values, from the gravest down."""
@@ -29,6 +29,8 @@ class TagReport:
     """What its steps count: `step`, or for Keras `epoch` (from 0) or `iteration`."""
     isolated: bool
     """Whether the loss stayed finite beside it, as it does beside an undefined metric."""
+    onset_fraction: float | None = None
+    """The share of non-finite values at `onset_step`."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class RunReport:
     verdict: str
     """The gravest course of its tags. With no such tag: `flagged`, `incomplete` or `clean`.
 
-    It is `survived` if the bad updates were skipped, and training went on.
+    It is `survived` if the bad updates were skipped, and training went on to its end, and
+    `unfinished` if it did not reach that.
     """
     events: int
     last_step: int | None
@@ -116,3 +119,9 @@ class RunReport:
     """That of the first finding. It comes before any bad record if only the loss was Inf."""
     ending: str | None = None
     """What the log shows of a stop, or of a bad end under `--watch`."""
+    unfinished: str | None = None
+    """How and where a watched run broke off, if it did."""
+    warnings: list[str] = field(default_factory=list)
+    """What `--watch` warned of while all was still finite."""
+    last_loss: float | None = None
+    """None if the log has no loss, or the last was not finite."""

@@ -6,13 +6,13 @@ import collections
 import math
 import os
 import textwrap
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
-from .._core import roles, tags
+from .._core import paths, roles, tags
 from . import names, watched
 from .results import Growth, Onset, RunReport, TagReport
 
-TAG_COLUMNS = ("first", "tag", "kind", "worst", "records", "course")
+TAG_COLUMNS = ("first", "tag", "kind", "share", "records", "course")
 
 _SCREEN_LINES = 60
 _WIDTH = 100
@@ -26,16 +26,17 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _ASCII_LEVELS = str.maketrans(_LEVELS, "_.:-=+*#")
 _LABELS = dict(zip(tags.KINDS, tags.KIND_LABELS))
 _STATES = (
-    *("diverged", "undecided", "flagged", "survived", "incomplete"),
+    *("diverged", "undecided", "flagged", "unfinished", "survived", "incomplete"),
     *("isolated", "passing", "abandoned", "clean"),
 )
+_SKIPPED = ("survived", "unfinished")
 _ENDINGS = {
     watched.BY_BAD_UPDATE: watched.BY_BAD_UPDATE,
     watched.BY_STOP_AFTER: watched.BY_STOP_AFTER,
     watched.BLOWN_UP: "blown up: the weights had blown up by its end",
     watched.SKIPPING: "flagged by watch: it was still skipping at its end",
     watched.SPOILED: "flagged by watch: a variable still held NaN or Inf after a skip",
-    watched.RESTARTED: "restarted after a stop, and went on",
+    watched.RESTARTED: "restarted after its trouble, and has been sound since",
 }
 _STOCK = (
     "Note: nothing shows that safesummary wrote {}. Stock TensorFlow can crash on NaN before it "
@@ -43,21 +44,25 @@ _STOCK = (
 )
 
 
+class Trial(NamedTuple):
+    """The runs that are the phases of one training, such as Keras' `train` and `validation`."""
+
+    name: str
+    runs: list[RunReport]
+
+
 def of_runs(runs: Sequence[RunReport], everything: bool = False) -> str:
     """About a screen, unless `everything` is asked for."""
-    runs = worst_first(runs)
-    if len(runs) == 1:
-        lines = list(detail(runs[0], everything))
-    else:
-        lines = list(_overview(runs, None if everything else _RUNS))
-        notable = list(filter(is_notable, runs))
-        for count, run in enumerate(notable):
-            more = ["", *detail(run, everything)]
-            is_full = count >= _DETAILS or (count and len(lines) + len(more) > _SCREEN_LINES)
-            if is_full and not everything:
-                lines += ["", f"--all gives the detail of {len(notable) - count} more."]
-                break
-            lines += more
+    grouped = trials(runs)
+    notable = [run for trial in grouped for run in trial.runs if is_notable(run)]
+    lines = list(_overview(grouped, None if everything else _RUNS)) if len(grouped) > 1 else []
+    for count, run in enumerate(notable or grouped[0].runs[: len(grouped) == 1]):
+        more = ["", *detail(run, everything)][not lines :]
+        is_full = count >= _DETAILS or (count and len(lines) + len(more) > _SCREEN_LINES)
+        if is_full and not everything:
+            lines += ["", f"--all gives the detail of {len(notable) - count} more."]
+            break
+        lines += more
     note = stock_note(runs)
     if note:
         lines += _wrap(note) if len(runs) == 1 else ["", *textwrap.wrap(note, _WIDTH)]
@@ -70,20 +75,42 @@ def encodable(text: str, encoding: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def worst_first(runs: Sequence[RunReport]) -> list[RunReport]:
-    return sorted(
-        runs, key=lambda r: (_STATES.index(_state(r)), not r.final_growth, names.natural(r.name))
-    )
+def trials(runs: Sequence[RunReport]) -> list[Trial]:
+    """The worst first, both among the trials and within each."""
+
+    def gravity(run: RunReport) -> tuple[object, ...]:
+        signs = not run.final_growth, not (run.unfinished or run.warnings)
+        return (
+            _STATES.index(_state(run)),
+            signs,
+            names.is_evaluation(run.name),
+            names.natural(run.name),
+        )
+
+    by_home = collections.defaultdict(list)
+    for run in sorted(runs, key=gravity):
+        by_home[paths.home(run.name)].append(run)
+    return [Trial(home or own[0].name, own) for home, own in by_home.items()]
 
 
 def is_notable(run: RunReport) -> bool:
-    return run.verdict != "clean" or bool(run.problems or run.final_growth)
+    return run.verdict != "clean" or bool(run.problems or run.final_growth or run.warnings)
 
 
-def totals(runs: Sequence[RunReport]) -> str:
-    counts = collections.Counter(map(_state, runs))
+def totals(found: Sequence[Trial]) -> str:
+    counts = collections.Counter(_state(trial.runs[0]) for trial in found)
     states = ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state])
-    return f"{_count(len(runs), 'run')}: {states}"
+    noun = "trial" if any(len(trial.runs) > 1 for trial in found) else "run"
+    return f"{_count(len(found), noun)}: {states}"
+
+
+def trial_row(trial: Trial) -> tuple[str, str, str]:
+    """Its name, the last loss of its training, and the headline of its worst run."""
+    worst = trial.runs[0]
+    loss = min(trial.runs, key=lambda run: names.is_evaluation(run.name)).last_loss
+    is_apart = len(trial.runs) > 1 and names.is_evaluation(worst.name)
+    phase = f"{os.path.basename(worst.name)}: " if is_apart else ""
+    return trial.name, "" if loss is None else f"loss {loss:.4g}", phase + headline(worst)
 
 
 def stock_note(runs: Sequence[RunReport]) -> str | None:
@@ -93,7 +120,16 @@ def stock_note(runs: Sequence[RunReport]) -> str | None:
 
 
 def headline(run: RunReport) -> str:
+    result = _result(run) + (
+        f", with {_count(len(run.warnings), 'warning')}" if run.warnings else ""
+    )
+    return f"unfinished: {run.unfinished}; {result}" if run.unfinished else result
+
+
+def _result(run: RunReport) -> str:
     state = _state(run)
+    if state == "unfinished":
+        return f"{_count(run.skipped_updates, 'update')} skipped"
     if state == "survived":
         return f"survived: {_count(run.skipped_updates, 'update')} skipped, and training went on"
     if run.ending == watched.BY_STOP_AFTER and run.onset:
@@ -109,6 +145,9 @@ def _course(run: RunReport, state: str) -> str:
     if _is_outside_training(run) and state == "flagged":
         since = f" from {names.moment(onset.step, names.unit(onset))}" if onset else ""
         return f"flagged by watch: not finite{since}, outside training"
+    if state == "flagged" and onset and run.verdict in ("lasting", "undecided"):
+        when = names.moment(onset.step, names.unit(onset))
+        return f"flagged: {onset.tag} is not finite from {when}, but the weights and gradients are"
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":
@@ -142,7 +181,7 @@ def tag_row(tag: TagReport) -> tuple[str, ...]:
         names.moment(tag.onset_step, names.unit(tag)),
         tag.tag,
         " ".join(_LABELS[kind] for kind in tag.kinds),
-        "" if tag.max_fraction is None else f"{100 * tag.max_fraction:.3g}%",
+        "" if tag.onset_fraction is None else f"{100 * tag.onset_fraction:.3g}%",
         f"{tag.nonfinite_records} of {tag.records}",
         f"{tag.course}, isolated" if tag.isolated else tag.course,
     )
@@ -161,11 +200,12 @@ def detail(run: RunReport, everything: bool) -> Iterator[str]:
 
 
 def before_table(run: RunReport) -> Iterator[str]:
-    if run.skipped_updates and run.verdict != "survived":  # whose headline has the count
+    if run.skipped_updates and run.verdict not in _SKIPPED:  # whose headline has the count
         out_of = f" of {run.updates}" if run.skipped_updates <= run.updates else ""
         yield f"  Updates that were skipped, and so not applied: {run.skipped_updates}{out_of}"
-    if run.finding:
-        yield from (f"  {line}".rstrip() for line in run.finding.splitlines())
+    told = "\n\n".join(filter(None, [*run.warnings, run.finding]))
+    if told:
+        yield from (f"  {line}".rstrip() for line in told.splitlines())
         if run.onset:
             yield ""
     if run.onset:
@@ -193,17 +233,18 @@ def after_table(run: RunReport, everything: bool) -> Iterator[str]:
 def _is_outside_training(run: RunReport) -> bool:
     """Whether watch has laid the trouble to a step that makes no update."""
     is_training = any(tag.tag.startswith(names.WATCH) for tag in run.tags)
-    return not (is_training or run.finding is None or watched.is_about_training(run.finding))
+    is_training |= run.first_bad_update is not None or run.ending is not None
+    return run.finding is not None and not is_training
 
 
 def _state(run: RunReport) -> str:
     """The gravest thing that is true of a run."""
-    if run.verdict == "survived" or (run.verdict == "abandoned" and not run.tags):
+    if run.verdict in _SKIPPED or (run.verdict == "abandoned" and not run.tags):
         return run.verdict
     if _is_outside_training(run):
         return "flagged"
     states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
-    states |= {"diverged"} if run.diverged else {"clean"}
+    states |= {"diverged"} if run.diverged else {"flagged"} if "lasting" in states else {"clean"}
     states |= (
         {"flagged"} if (run.finding or run.ending) and run.ending != watched.RESTARTED else set()
     )
@@ -211,13 +252,15 @@ def _state(run: RunReport) -> str:
     return next(state for state in _STATES if state in states)
 
 
-def _overview(runs: Sequence[RunReport], most: int | None) -> Iterator[str]:
-    yield totals(runs)
-    width = max(len(_short(run.name)) for run in runs[:most])
-    for run in runs[:most]:
-        yield f"  {_short(run.name):{width}}  {headline(run)}"
-    if most and len(runs) > most:
-        yield f"  and {len(runs) - most} more (see --all)"
+def _overview(found: Sequence[Trial], most: int | None) -> Iterator[str]:
+    yield totals(found)
+    rows = list(map(trial_row, found[:most]))
+    widths = [max(len(_short(row[column])) for row in rows) for column in (0, 1)]
+    for name, loss, result in rows:
+        cells = _short(name).ljust(widths[0]), loss.ljust(widths[1]), result
+        yield "  " + "  ".join(filter(None, cells))
+    if most and len(found) > most:
+        yield f"  and {len(found) - most} more (see --all)"
 
 
 def _onset(run: RunReport, onset: Onset) -> Iterator[str]:

@@ -85,7 +85,7 @@ class BadRecords:
 
 
 class Gauge:
-    """Follows one of watch's own tags over the whole log, in the order in which it was written.
+    """Follows one of watch's own tags for `old_logs`, in the order in which it was written.
 
     Attributes:
         total: for a count, its sum over the attempts, each of which starts from 0.
@@ -126,6 +126,7 @@ class Track:
         """Each of the newest records' largest absolute value, or 0 if that is not known."""
         self.forgotten_peak = 0.0
         """The largest of those that have been trimmed away."""
+        self.last_value: float | None = None
         self.gauge = Gauge() if names.is_gauge(tag) else None
         self.bad: dict[int, BadRecord] = {}
         self.tally: BadRecords | None = None

@@ -1,16 +1,19 @@
-"""What a log shows of `--watch`, and of a stop: the findings, the skips, and how the run ended."""
+"""Folds the records of `--watch` into what became of a run: its findings, counts and ending."""
 
 from __future__ import annotations
 
+import collections
 import math
-from typing import NamedTuple
+from typing import Any, Iterable, NamedTuple
 
-from .._core import blowup, findings
-from . import names
-from .reading import Log, LoggedFinding
-from .track import LASTING_RECORDS, Track
+from .._core import findings, records
+from .._core.records import Counts, End, Entry, Start, Told
+from . import names, old_logs
+from .reading import Log
+from .track import LASTING_RECORDS
 
 _MOST_SHOWN = 10
+_SPOILING = (findings.APPLIED, findings.PARTLY_UNDONE)
 
 # How a run can end, besides with values that stay non-finite. These are the JSON's words.
 BY_BAD_UPDATE = "stopped by --bad-update"
@@ -26,21 +29,26 @@ class Watched(NamedTuple):
 
     Attributes:
         ending: one of the words above, or None if none holds.
-        carried_on: whether bad updates were skipped, and the run ended well.
+        unfinished: how and where the last attempt broke off, if it did.
+        carried_on: whether bad updates were skipped, and nothing worse happened.
         first_bad_update: that of the first finding about training.
         has_refused_updates: whether `bad_update` has kept one from being applied.
         sound_until: the time after which the variables may not have been sound.
+        latest: the last counts of the last attempt.
     """
 
     is_on: bool
     finding: str | None
+    warnings: list[str]
     skipped_updates: int
     updates: int
     ending: str | None
+    unfinished: str | None
     carried_on: bool
     first_bad_update: int | None
     has_refused_updates: bool
     sound_until: float
+    latest: Counts
 
     @property
     def is_about_training(self) -> bool:
@@ -52,84 +60,115 @@ class Watched(NamedTuple):
         return self.ending not in (None, RESTARTED)
 
 
+class _Attempt:
+    """The records of one attempt. `until` is the time of its last update or finding."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        last: dict[type, Any] = {type(entry.content): entry.content for entry in entries}
+        self.start: Start | None = last.get(Start)
+        self.counts: Counts = last.get(Counts, Counts())
+        self.end: End | None = last.get(End)
+        self.told = [(time, each) for _, time, each in entries if isinstance(each, Told)]
+        self.began = entries[0].time
+        self.until = max(e.time for e in entries if e is entries[0] or type(e.content) is not End)
+
+
 def read(log: Log) -> Watched:
-    tracks = [track for track in log.tracks if track.tag.startswith(names.WATCH)]
-    ends = [t.tally.abandoned_at for t in tracks if t.tally and t.tally.abandoned_at is not None]
-    logged = [found for found in log.findings if found.time > max(ends, default=0)]
-    refusals = [found for found in logged if found.text.startswith(findings.STOPPING)]
-    stops = sorted([*refusals, *filter(None, [log.stop])], key=lambda stop: stop.time)
-    resumed = [stop for stop in stops if _is_resumed(log, stop)]
-    stop = stops[-1] if stops and stops[-1] not in resumed else None
-    told = [found for found in logged if found not in refusals]
-    current = [found for found in told if not resumed or found.time > resumed[-1].time]
-    of_training = [found for found in current if is_about_training(found.text)]
-    counters = [track for track in tracks if track.tag.endswith(names.SKIPS)]
-    blown_up_at = _blown_up_at(tracks, of_training)
+    by_name = collections.defaultdict(list)
+    for entry in [*old_logs.entries(log), *log.records]:
+        by_name[entry.attempt or entry.time].append(entry)
+    kept, was_restarted = _that_count(
+        sorted(map(_Attempt, by_name.values()), key=lambda x: x.began)
+    )
+    trained = [each for each in kept if each.start or each.end or each.counts.updates]
+    last = trained[-1] if trained else _Attempt([Entry("", 0, End())])
+    stops = [each.until for each in trained[:-1] if each.end and each.end.how == records.STOPPED]
+    is_stopped = log.stop is not None and not log.goes_on_after(log.stop)
+    stops += [log.stop.time] if log.stop and not is_stopped else []
+    told = [pair for each in kept for pair in each.told]
+    current = [(time, each) for time, each in told if time > max(stops, default=0)]
+    of_training = [(t, x.finding) for t, x in current if x.finding.where == findings.TRAINING]
+    outcomes = {finding.outcome for _, finding in of_training if not _is_warning(finding)}
+    faults = [finding for _, finding in of_training if not _is_warning(finding)]
+    refusal = last.end.text if last.end and last.end.how == records.STOPPED else None
 
     ending = None
-    if stop:
-        ending = BY_BAD_UPDATE if stop in refusals else BY_STOP_AFTER
-    elif of_training and blown_up_at is not None:
+    if refusal or is_stopped:
+        ending = BY_BAD_UPDATE if refusal else BY_STOP_AFTER
+    elif of_training and last.counts.blown_up_at is not None:
         ending = BLOWN_UP
-    elif of_training and any(map(_ends_in_skips, counters)):
+    elif faults and last.counts.in_a_row >= max(min(LASTING_RECORDS, last.counts.updates), 1):
         ending = SKIPPING
-    elif any(findings.STILL_HOLDS in found.text for found in current):
+    elif findings.PARTLY_UNDONE in outcomes:
         ending = SPOILED
-    elif resumed and not current:
+    elif (stops or was_restarted) and not faults:
         ending = RESTARTED
-    texts = _to_show(current or told) + ([stop.text] if stop and stop.text else [])
-    spoiling = [found.time for found in of_training if not _is_undone(found)]
+    shown = [each for _, each in current or told]
+    texts = _texts(each for each in shown if not _is_warning(each.finding))
+    counted = [each.counts for each in trained if not each.start or each.start.is_first_worker]
+    counted = counted or [each.counts for each in trained]
+    spoiling = [t for t, x in of_training if x in faults and x.outcome in _SPOILING]
     return Watched(
-        is_on=bool(tracks or log.findings),
-        finding="\n\n".join(texts) or None,
-        skipped_updates=int(sum(counter.gauge.total for counter in counters if counter.gauge)),
-        updates=sum(counter.steps[-1] for counter in counters),
+        is_on=bool(by_name) or any(tag.startswith(names.WATCH) for tag in log.by_tag),
+        finding="\n\n".join([*texts, *filter(None, [refusal])]) or None,
+        warnings=_texts(each for each in shown if _is_warning(each.finding)),
+        skipped_updates=sum(counts.skipped for counts in counted),
+        updates=sum(counts.updates for counts in counted),
         ending=ending,
-        carried_on=ending is None and any(findings.GOES_ON in found.text for found in current),
-        first_bad_update=min((found.update for found in of_training), default=None),
-        has_refused_updates=bool(refusals) or any(map(_is_undone, of_training)),
-        sound_until=min([blown_up_at or math.inf, *spoiling]),
+        unfinished=None if is_stopped else _how_it_broke_off(last),
+        carried_on=ending is None and outcomes == {findings.UNDONE},
+        first_bad_update=min((finding.update for finding in faults), default=None),
+        has_refused_updates=bool(refusal or outcomes - {findings.APPLIED}),
+        sound_until=min([last.counts.blown_up_at or math.inf, *spoiling]),
+        latest=last.counts,
     )
 
 
-def is_about_training(finding: str) -> bool:
-    """Whether any of the findings in this text is."""
-    openings = tuple(findings.OUTSIDE_TRAINING.values())
-    return any(not text.startswith(openings) for text in finding.split("\n\n"))
+def _is_warning(finding: findings.Finding) -> bool:
+    return finding.kind != findings.NOT_FINITE
 
 
-def _to_show(found: list[LoggedFinding]) -> list[str]:
-    texts = list(dict.fromkeys(logged.text for logged in sorted(found)))
-    # A worker that only suffered from another's bad update points at that one's finding.
-    return ([text for text in texts if findings.ELSEWHERE not in text] or texts)[:_MOST_SHOWN]
+def _that_count(attempts: list[_Attempt]) -> tuple[list[_Attempt], bool]:
+    """Drops what later attempts have done over again. Also tells whether that held a fault.
+
+    A run from the first update does all over again. One from a checkpoint does over only what
+    went wrong from there on, and its skips count with the earlier ones.
+    """
+    kept: list[_Attempt] = []
+    dropped: list[tuple[float, Told]] = []
+    for attempt in attempts:
+        start = attempt.start
+        earlier = [each for each in kept if each.until <= attempt.began]  # not side by side
+        for each in earlier:
+            if start is None or start.continues:
+                break
+            is_rerun = start.update == 1 and start.epoch in (None, 1)
+            later = [
+                pair for pair in each.told if is_rerun or pair[1].finding.update >= start.update
+            ]
+            done_over = [pair for pair in later if is_rerun or pair[1].finding.outcome in _SPOILING]
+            dropped += done_over
+            each.told = [pair for pair in each.told if pair not in done_over]
+            if is_rerun:
+                kept.remove(each)
+        kept.append(attempt)
+    return kept, any(not _is_warning(told.finding) for _, told in dropped)
 
 
-def _is_resumed(log: Log, stop: LoggedFinding) -> bool:
-    """One more record in the same file may be no more than a program's last words."""
-
-    def goes_on(track: Track) -> bool:
-        later = sum(time > stop.time for time in track.times[-2:])
-        is_new = track.tag.startswith(names.WATCH) or track.source != stop.source
-        return later >= (1 if is_new else 2) and track.steps[-1] not in track.bad
-
-    return any(map(goes_on, log.tracks))
+def _texts(told: Iterable[Told]) -> list[str]:
+    """One for each cause. A worker that only suffered from another's fault points at that one."""
+    ordered = sorted(told, key=lambda each: each.finding.update)
+    by_cause: dict[object, str] = {}
+    for finding, _ in [each for each in ordered if not each.is_elsewhere] or ordered:
+        by_cause.setdefault(findings.cause_of(finding), finding.text)
+    return list(by_cause.values())[:_MOST_SHOWN]
 
 
-def _blown_up_at(tracks: list[Track], found: list[LoggedFinding]) -> float | None:
-    """The log lacks the size from before the first update, but a finding may have known it."""
-    norms = [track.gauge for track in tracks if track.tag.endswith(names.WEIGHT_NORM)]
-    times = [gauge.blown_up_at for gauge in norms if gauge and gauge.blown_up_at is not None]
-    is_told = any(findings.BLOWN_UP in logged.text for logged in found)
-    if is_told and any(gauge and (gauge.first or 0) >= blowup.FACTOR for gauge in norms):
-        times += [track.times[0] for track in tracks]
-    return min(times, default=None)
-
-
-def _is_undone(found: LoggedFinding) -> bool:
-    """An update that was not applied has spoiled nothing."""
-    return findings.GOES_ON in found.text or findings.STOPS in found.text
-
-
-def _ends_in_skips(counter: Track) -> bool:
-    latest = [0.0, *counter.magnitudes][-1 - LASTING_RECORDS :]
-    return len(latest) > 1 and all(later > earlier for earlier, later in zip(latest, latest[1:]))
+def _how_it_broke_off(last: _Attempt) -> str | None:
+    if last.start is None or (last.end and last.end.how != records.FAILED):
+        return None
+    how = f"ended by {last.end.text}" if last.end else "killed or still running"
+    epoch = last.counts.epoch or last.start.epoch
+    if epoch is None:
+        return f"{how} at update {last.counts.update or last.start.update}"
+    return f"{how} in epoch {epoch}" + (f" of {last.start.epochs}" if last.start.epochs else "")

@@ -134,3 +134,8 @@ def without_autograph(function: T) -> T:
     target: Any = function
     target.autograph_info__ = None
     return function
+
+
+def is_end_of_replica(error: BaseException) -> bool:
+    """With this error a strategy ends the replicas that wait for one which has failed."""
+    return type(error).__name__ == "_RequestedStop"

@@ -8,10 +8,12 @@ from typing import Iterator
 import numpy as np
 
 from .. import _tf
-from .._core import options
+from .._core import ledger, options
 from .._core.guard import Fault, guard
 from .._tf import tf
 from .._tf.training import graphs
+
+NOT_PUT_BACK = "cannot put back what this step writes"
 
 
 def is_wanted() -> bool:
@@ -35,6 +37,17 @@ def building(outcome: str) -> Iterator[None]:
     own = graphs.making_own_ops()
     with warn_on_error(outcome), _tf.without_op_callbacks(), own, tf.name_scope("watch"):
         yield
+
+
+@contextlib.contextmanager
+def undoing(outcome: str = NOT_PUT_BACK) -> Iterator[None]:
+    """`building`, for work without which no finding may claim that a step was undone."""
+    with building(outcome):
+        try:
+            yield
+        except Exception:
+            ledger.undoing_gaps.add(outcome)
+            raise
 
 
 def unwatched() -> str:

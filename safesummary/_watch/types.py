@@ -29,11 +29,18 @@ class Code(NamedTuple):
 
 
 class Position(NamedTuple):
-    """A batch of Keras' `fit`. Both numbers count from 1, as the progress bar does."""
+    """A batch of Keras' `fit`. The numbers count from 1, as the progress bar does.
+
+    Attributes:
+        epochs: the last epoch that `fit` was asked for.
+        model: an object that stands for the model in all its fits.
+    """
 
     epoch: int
     batch: int
     has_class_weight: bool = False
+    epochs: int | None = None
+    model: object = None
 
 
 # The stages of a step that have a check.
@@ -205,7 +212,7 @@ class Aftermath(NamedTuple):
     Attributes:
         spoiled: the names of the variables that have been left with NaN or Inf.
         has_own_check: whether the step has an op of the program's that raises on NaN or Inf.
-        is_known: False if the variables could not be looked at.
+        is_known: False if the variables could not be looked at, or a part of undoing is missing.
     """
 
     spoiled: Sequence[str] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import threading
 import time
 import weakref
@@ -10,19 +11,20 @@ from typing import Callable, Iterable, Sequence
 
 import numpy as np
 
-from .._core import ledger, tags
-from .._core.findings import GOES_ON, STOPPING, Finding
+from .._core import ledger, records
+from .._core.findings import Finding
+from .._core.records import Told
 from .._live import flushing, pausing
 from .._live.sink import Sink
 from .._measure import host
 from .decide import findings
 from .decide.monitor import Course, Decision, Monitor
 from .guarding import warn_on_error
-from .output import logs
+from .output import attempts, logs
 from .replay import budget
 from .replay.diagnose import Diagnose
 from .stores import Stores
-from .types import UPDATE, Aftermath, Description, Diagnosis, Position, Reading
+from .types import UPDATE, Aftermath, Description, Diagnosis, Position, Reading, Sources
 
 Look = Callable[[], Aftermath]
 """Looks at a step's variables after it was skipped."""
@@ -53,6 +55,7 @@ class Watcher:
     def _start_afresh(self) -> None:
         self._generation = ledger.generation()
         self._monitor = Monitor()
+        self._standing = functools.partial(_standing, self._monitor, self._lock)
         self._log = logs.OptimizerLog(self._rank)
         self._finding: Finding | None = None
         self._arrivals: collections.deque[float] = collections.deque(maxlen=3)
@@ -87,16 +90,26 @@ class Watcher:
         """Takes the reading of one check. `sink` is that of the default writer, if any."""
         with warn_on_error("left an update out of the log"):
             sink = sink or logs.likeliest_sink()
-            with self._lock:
-                decision = self._monitor.observe(description, reading, position, time.monotonic())
             is_update = description.stage == UPDATE
+            with self._lock:
+                if is_update and sink and self.latest_run() and sink.run not in self._log.runs:
+                    self._monitor.start_another_log()
+                decision = self._monitor.observe(description, reading, position, time.time())
+            if sink and (description.leads or not is_update):
+                attempt = attempts.go_on(sink, self, description, reading.number, position)
+                epoch = position.epoch if position else None
+                attempt.count(
+                    self._standing, reading if is_update else None, epoch, decision.is_lost
+                )
             if description.leads and is_update:
                 self._arrivals.append(time.monotonic())
             is_skip = reading.skipped and description.options.bad_update == "skip"
             if reading.skipped and (description.leads or not is_update):
                 ledger.count_skipped_update()
             if decision.notice:
-                self._tell(sink, decision.notice)
+                logs.tell(sink, Told(decision.notice, is_elsewhere=True))
+            if decision.blow_up:
+                logs.announce(sink, Told(decision.blow_up), description.options, Sources())
             if decision.case:
                 replay = diagnose if decision.needs_replay else None
                 self._explain(sink, decision.case, replay, look if is_skip else Aftermath)
@@ -184,7 +197,8 @@ class Watcher:
         if is_new or case.description.options.bad_update != "skip":
             self._named.update(case.aftermath.spoiled)
             settings = case.description.options
-            self._finding = logs.announce(sink, self._finding, settings, diagnosis.sources)
+            told = Told(self._finding, case.description.has_other_workers and not diagnose)
+            self._finding = logs.announce(sink, told, settings, diagnosis.sources)
         self._name_leftovers(sink, case.aftermath)
 
     def _step_seconds(self) -> float:
@@ -196,11 +210,7 @@ class Watcher:
         names = [name for name in aftermath.spoiled if name not in self._named]
         self._named.update(names)
         if names:
-            self._tell(sink, tags.printable(f"after a skip, {findings.left_spoiled(names)}."))
-
-    def _tell(self, sink: Sink | None, text: str) -> None:
-        logs.say(text)
-        logs.write_finding(sink, text, self.latest_number())
+            logs.tell(sink, Told(findings.of_leftovers(self.latest_number(), names)))
 
     def latest_run(self) -> str:
         """The log directory of its readings, or "" if they went to none."""
@@ -224,12 +234,16 @@ class Watcher:
 
     def _refusal(self, reason: str) -> ledger.Diverged:
         """Logs that `bad_update` stops the run, and gives the error that does it."""
-        text = STOPPING + reason
+        text = f"stopping: {reason}"
         sink = self._log.latest_sink()
         step = self.latest_number()
         with warn_on_error("left that out of the log"):
-            logs.write_finding(None if sink is None or sink.closed else sink, text, step)
-        explanation = f"\n{self._finding.text}".replace(GOES_ON, ".") if self._finding else ""
+            attempt = attempts.of(sink)
+            if sink and attempt and not sink.closed:
+                attempt.end(sink, records.End(records.STOPPED, text))
+                logs.write_text(sink, text, step)
+        told = f"\n{self._finding.text}" if self._finding else ""
+        explanation = told.replace(findings.GOES_ON, ".")
         error = ledger.Diverged(f"safesummary: {text}{explanation}")
         error.tag = self._log.tag(sink, "gradient_norm")
         error.run = self.latest_run()
@@ -285,9 +299,14 @@ def run_replay(diagnose: Diagnose, step_seconds: float = 0.0) -> Diagnosis:
     return Diagnosis()
 
 
+def _standing(monitor: Monitor, lock: threading.RLock) -> records.Counts:
+    with lock:
+        return monitor.standing()
+
+
 def _inspect(look: Look) -> Aftermath:
     with warn_on_error("could not look at the variables after a skip"):
-        return look()
+        return look()._replace(is_known=not ledger.undoing_gaps)
     return Aftermath(is_known=False)
 
 

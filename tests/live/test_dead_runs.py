@@ -105,7 +105,7 @@ def test_many_bad_tags_are_counted_in_the_terminal_and_rolled_up_in_the_log(log,
         for step, bad in bad_at.items():
             for index in range(50):
                 safesummary.histogram(f"<b>{index}", [1.0, NAN if index < bad else 2.0], step)
-    assert log["!nonfinite/tags"] == {1: 40, 2: 41, 3: 2, 4: 0}
+    assert log["!nonfinite/tags"] == {0: 0, 1: 40, 2: 41, 3: 2, 4: 0}
     (onset,) = log["!nonfinite/onset"].values()
     assert onset.item().startswith(b"First logged as not finite at step 1:\n\n    <b>0\n")
     assert [line.split("'")[1] for line in said()[:5]] == [f"<b>{n}" for n in range(5)]
@@ -171,4 +171,4 @@ def test_reset_forgets_what_was_seen_and_said(log, said):
     for _ in range(2):
         log_scalars(log, [NAN])
         safesummary.reset()
-    assert safesummary.status() == ({}, {}) and len(said()) == 2
+    assert safesummary.status() == safesummary.Status({}, {}) and len(said()) == 2

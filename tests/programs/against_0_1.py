@@ -48,7 +48,8 @@ with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         writer.add_summary(session.run(safesummary.v1.merge_all()), 7)
 
 results["stats"] = [float(x) for x in safesummary.stats(values)]
-nonfinite, results["dropped"] = safesummary.status()
+status = safesummary.status()
+nonfinite, results["dropped"] = status.nonfinite, status.dropped
 results["nonfinite"] = {tag: list(seen) for tag, seen in nonfinite.items()}
 results["records"] = sorted(
     f"{value.tag} {event.step} {hashlib.sha256(value.SerializeToString()).hexdigest()[:8]}"

@@ -43,7 +43,8 @@ try:
 except safesummary.Diverged as error:
     results["stopped"] = [number, error.tag, error.step, error.run == f"{logdir}/stopped"]
 
-nonfinite, results["dropped"] = status = safesummary.status()
+status = safesummary.status()
+nonfinite, results["dropped"] = status.nonfinite, status.dropped
 results["nonfinite"] = {tag: list(seen[:3]) for tag, seen in nonfinite.items()}
 results["findings"] = []
 for update, epoch, batch, origin, culprit, layer, file, line, text in status.findings:

@@ -34,7 +34,7 @@ def train(name, batches, **options):
         stopped = [error.tag, error.step, error.finding.culprit]
     writer.close()
     status = safesummary.status()
-    findings = [[*found[:6], str(found.inputs)] for found in status.findings]
+    findings = [[*list(vars(found).values())[:6], str(found.inputs)] for found in status.findings]
     results[name] = [str(weight.numpy()), stopped, status.skipped_updates, findings]
 
 

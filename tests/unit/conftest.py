@@ -9,6 +9,6 @@ from safesummary._core import options
 @pytest.fixture(autouse=True)
 def fresh_state():
     """It stands in for the fixture of `harness.py`, if other tests have loaded that."""
-    safesummary.configure(**options.Options()._asdict())
+    safesummary.configure(**vars(options.Options()))
     yield
     safesummary.reset()

@@ -37,7 +37,7 @@ def test_it_names_the_planted_cause_or_stays_silent(mode, name, said):
     assert not [line for line in said() if "'watch'" in line]
     assert finding.update == (4 if name == "rate" else 3)
     is_fit = "fit" in mode or mode == "mirrored"
-    assert finding[1:3] == ((1, finding.update) if is_fit else (None, None))
+    assert (finding.epoch, finding.batch) == ((1, finding.update) if is_fit else (None, None))
     if origin != "batch":
         lines, first = inspect.getsourcelines(squared_error if name == "rate" else cause.op)
         assert (finding.file, finding.line) == (causes.__file__, first + 1)

@@ -35,7 +35,6 @@ def test_a_finding_offers_the_batch_as_the_step_was_given_it(wrap):
     (finding,) = pickle.loads(pickle.dumps(safesummary.status().findings))
     features, count = finding.inputs.values() if wrap is WRAPS["eager"] else finding.inputs
     assert (features["id"].tolist(), count.tolist(), count.dtype) == ([7, 8], [1, 0], np.int32)
-    assert len(finding) == 9
 
 
 @tf2

@@ -50,7 +50,8 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
           The result is bad only in row 1 of 4.
           The batch, the weights and the loss were finite.
     """)
-    _, dropped = status = safesummary.status()
+    status = safesummary.status()
+    dropped = status.dropped
     (finding,) = status.findings
     assert finding[:6] == (3, 1, 3, "backward", "Sqrt", "planted") and not dropped
     assert pickle.loads(pickle.dumps(finding)) == finding

@@ -6,7 +6,7 @@ from support import NAN, v1
 from watching import ONES, fit_layers, keras, root, stepper, table, tf2, watched
 
 import safesummary
-from safesummary._core.findings import ELSEWHERE
+from safesummary._watch.decide.wording import ELSEWHERE
 
 pytestmark = watched
 

@@ -42,7 +42,7 @@ def test_a_schedule_that_gives_nan_is_named(eager):
 def test_an_update_that_spoils_finite_gradients_is_laid_to_the_optimizer(wrap):
     stepper(tf.square, wrap, adam_without_epsilon())(ONES * np.float32([1, 0]))
     holds("the optimizer's update left NaN or Inf in 'w'.", "With an epsilon of 0, it divides 0")
-    assert finding()[3:5] == ("optimizer", "w")
+    assert (finding().origin, finding().culprit) == ("optimizer", "w")
 
 
 @tf2

@@ -49,7 +49,7 @@ def test_a_bad_batch_is_named_and_the_results_are_stocks(way, where):
     assert not safesummary.status().findings
     found += [call(watching, where, x) for _ in range(2)]
     holds("its batch 4", "x has NaN in row 1, in column 2")
-    assert (finding().where, *finding()[:5]) == (where, 0, None, None, "batch", "x")
+    assert (finding().where, *list(vars(finding()).values())[:5]) == (where, 0, None, None, "batch", "x")
     safesummary.uninstall()
     stock = model(**WAYS[way])
     np.testing.assert_array_equal(found, [call(stock, where, each) for each in (table(14), x, x)])
@@ -66,7 +66,7 @@ def test_validation_is_explained_once_and_stops_nothing(mode, log):
         "the validation loss in epoch 1 is not finite, first in its batch 4"
     )
     copy = pickle.loads(pickle.dumps(finding()))
-    assert (copy.where, *copy[:3]) == ("validation", 4, 1, None)
+    assert (copy.where, copy.update, copy.epoch, copy.batch) == ("validation", 4, 1, None)
     training, validation = safesummary.report(log.path).runs
     assert (training.verdict, validation.finding) == ("clean", finding().text)
 

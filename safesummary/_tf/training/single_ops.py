@@ -65,6 +65,10 @@ def numbers(values: Sequence[object]) -> list[int]:
     return [value._id for value in values if hasattr(value, "_id")]
 
 
+def is_persistent(tape: tf.GradientTape) -> bool:
+    return getattr(tape, "_persistent", False)
+
+
 def size_in_bytes(tensor: Tensor) -> int:
     """That of an eager tensor. A string or a handle counts as a pointer."""
     return tensor._num_elements() * (tensor.dtype.size or 8)

@@ -8,8 +8,8 @@ from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from ..._core import tags
-from ..._core.findings import GOES_ON, STILL_HOLDS, STOPS, Finding
+from ..._core import blowup, findings, tags
+from ..._core.findings import APPLIED, PARTLY_UNDONE, STOPPED, UNDONE, Finding
 from ..types import (
     GRADIENTS,
     LATE_STATE,
@@ -24,6 +24,8 @@ from . import wording
 from .history import History
 from .phrases import quoted
 from .wording import Culprit
+
+GOES_ON = ", and training goes on."
 
 
 class Case(NamedTuple):
@@ -96,37 +98,62 @@ def cause_of(case: Case, finding: Finding) -> Hashable:
     """What two findings share if they have one cause. Huge weights overflow now here, now there."""
     if finding.origin in ("forward", "backward", "unknown") and case.history.has_blown_up():
         return "blown up"
-    return finding.origin, finding.culprit, finding.layer, finding.file, finding.line
+    return findings.cause_of(finding)
 
 
-def left_spoiled(names: Sequence[str]) -> str:
-    return f"{STILL_HOLDS}{quoted(names)}"
+def of_leftovers(number: int, names: Sequence[str]) -> Finding:
+    text = tags.printable(f"after a skip, {_left_spoiled(names)}.")
+    return Finding(number, culprit=names[0], text=text, outcome=PARTLY_UNDONE, left=tuple(names))
 
 
-def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> Iterator[str]:
-    """What became of a step that was skipped. It promises nothing that was not checked."""
-    description = case.description
-    done = "The update was skipped"
-    if description.stage == GRADIENTS:
-        done = "That batch was left out of the update"
-    elif description.keeps_update:
-        yield "The update itself was finite, and has been applied."
-        done = "What else the step wrote was put back"
-    if description.options.bad_update == "stop":
-        yield done.replace("skipped", "not applied") + STOPS
-        return
-    spoiled = list(case.aftermath.spoiled)
+def of_another_workers_skip(number: int) -> Finding:
+    text = f"update {number} is finite here, so {wording.ELSEWHERE}."
+    return Finding(number, text=f"{text}\n  The update was skipped{GOES_ON}", outcome=UNDONE)
+
+
+def of_blow_up(case: Case) -> Finding:
+    opening = (
+        f"training has been blowing up for {blowup.SUSTAINED} updates, "
+        f"though update {case.reading.number} is still finite."
+    )
+    text = "\n  ".join(map(tags.printable, [opening, *case.history.sentences()]))
+    epoch, batch = case.position[:2] if case.position else (None, None)
+    return Finding(case.reading.number, epoch, batch, text=text, kind=findings.BLOW_UP)
+
+
+def _left_spoiled(names: Sequence[str]) -> str:
+    return f"NaN or Inf is still in {quoted(names)}"
+
+
+def _outcome(case: Case, culprit: Culprit, diagnosis: Diagnosis) -> tuple[str, tuple[str, ...]]:
+    """What became of the step, and what it has left. This claims nothing that was not checked."""
+    if not case.reading.skipped:
+        return APPLIED, ()
+    if case.description.options.bad_update == "stop":
+        return STOPPED, ()
     is_held = diagnosis.cause is not None and diagnosis.cause.kind == "variable"
-    if is_held and culprit.name and culprit.name not in spoiled:
-        spoiled.append(culprit.name)
-    if spoiled:
-        yield f"{done}, but {left_spoiled(spoiled)}."
-    elif case.history.has_blown_up() and diagnosis.cause and diagnosis.cause.is_overflow:
-        yield f"{done}, but that cannot cure weights that have blown up."
-    elif case.aftermath.has_own_check:
-        yield f"{done}, but the step has a check of its own that raises if it meets NaN or Inf."
-    else:
-        yield done + (GOES_ON if case.aftermath.is_known else ".")
+    held = [culprit.name] if is_held and culprit.name else []
+    left = tuple(dict.fromkeys([*case.aftermath.spoiled, *held]))
+    return (UNDONE if case.aftermath.is_known and not left else PARTLY_UNDONE), left
+
+
+def _tell_outcome(case: Case, diagnosis: Diagnosis, outcome: str, left: Sequence[str]) -> str:
+    done = "The update was not applied" if outcome == STOPPED else "The update was skipped"
+    if case.description.stage == GRADIENTS:
+        done = "That batch was left out of the update"
+    elif case.description.keeps_update:
+        done = "What else the step wrote was put back"
+    if outcome == STOPPED:
+        return f"{done}, and training stops."
+    if left:
+        return f"{done}, but {_left_spoiled(left)}."
+    if outcome == PARTLY_UNDONE:
+        return f"{done}, but what else the step wrote may have stayed: see the warning above."
+    if case.history.has_blown_up() and diagnosis.cause and diagnosis.cause.is_overflow:
+        return f"{done}, but that cannot cure weights that have blown up."
+    if case.aftermath.has_own_check:
+        return f"{done}, but the step has a check of its own that raises if it meets NaN or Inf."
+    return done + GOES_ON
 
 
 def _with_class_weight(diagnosis: Diagnosis, position: Position | None) -> Diagnosis:
@@ -180,12 +207,14 @@ def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
 def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosis) -> Finding:
     number = case.reading.number
     epoch, batch = case.position[:2] if case.position else (None, None)
-    if case.reading.skipped:
-        lines += _outcome(case, culprit, diagnosis)
+    outcome, left = _outcome(case, culprit, diagnosis)
+    if outcome != APPLIED and case.description.keeps_update:
+        lines.append("The update itself was finite, and has been applied.")
+    if outcome != APPLIED:
+        lines.append(_tell_outcome(case, diagnosis, outcome, left))
     text = "\n  ".join(map(tags.printable, [_headline(case), *lines]))
-    finding = Finding(number, epoch, batch, *culprit, text)
-    finding.inputs = diagnosis.sources.inputs
-    return finding
+    inputs = diagnosis.sources.inputs
+    return Finding(number, epoch, batch, *culprit, text, outcome=outcome, left=left, inputs=inputs)
 
 
 def _headline(case: Case) -> str:

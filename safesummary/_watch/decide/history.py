@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Iterator, NamedTuple
 
 from ..._core import blowup
-from ..._core.findings import BLOWN_UP
 
 _MOST_POINTS = 120
 _UNTHINNED = 20
 """So many of the latest points are kept when the others are thinned out."""
 _NOTABLE = 2
 """Weights that are this many times their earlier size are said to have grown."""
+_FAR = 10
+"""A loss has moved far if it has changed by this factor."""
 _LEAP = 5
 """A learning rate has leapt if it is this many times the highest before it."""
 
@@ -25,6 +27,7 @@ class Point(NamedTuple):
     """Their norm after the update."""
     rate: float | None
     loss: float | None = None
+    time: float = 0.0
 
 
 class History:
@@ -105,9 +108,21 @@ class History:
             rate = "" if self.has_grown() or self.has_blown_up() else rate
             yield f"The gradient norm went from {norms[0]:.3g} to {norms[-1]:.3g}{spike}{rate}."
 
-    def blown_up_since(self) -> int | None:
-        """The number of the update with which the weights began to blow up, if they have."""
-        return self.points[self._onset()].number if self.points and self.has_blown_up() else None
+    def blown_up_since(self) -> Point | None:
+        """The update with which the weights began to blow up, if they have."""
+        return self.points[self._onset()] if self.points and self.has_blown_up() else None
+
+    def has_learnt_since(self, point: Point) -> bool:
+        """Whether the loss has fallen far, as it does where weights grow to fit huge targets."""
+        before = self.usual_loss(until=max(point.number - 1, self.points[0].number))
+        now = self.usual_loss()
+        return before is not None and now is not None and 0 <= now < before / _FAR
+
+    def usual_loss(self, until: float = float("inf")) -> float | None:
+        """The median over the last few updates up to that number."""
+        known = (each for each in self.points if each.number <= until)
+        losses = [each.loss for each in known if each.loss is not None]
+        return statistics.median(losses[-_UNTHINNED:]) if losses else None
 
     def _onset(self) -> int:
         """The index of the point at which the blow-up began."""
@@ -128,14 +143,14 @@ class History:
         sizes = self._weights()
         last = self.points[-1]
         if len(sizes) == 1:
-            yield f"{BLOWN_UP} to a norm of {last.weights:.3g}{rate}."
+            yield f"The weights had blown up to a norm of {last.weights:.3g}{rate}."
             return
         onset = self._onset()
         calm = onset - 1 + len(sizes) - len(self.points)
         first = self.points[onset]
         span = f"updates {first.number} to" if first is not last else "update"
         yield (
-            f"{BLOWN_UP}: their norm went from {sizes[calm]:.3g} to "
+            f"The weights had blown up: their norm went from {sizes[calm]:.3g} to "
             f"{last.weights:.3g} in {span} {last.number}{rate}."
         )
         yield from self._reason(onset, has_other_cause)
@@ -143,10 +158,7 @@ class History:
     def _reason(self, onset: int, has_other_cause: bool) -> Iterator[str]:
         """Why the weights blew up from the point at `onset` on, as far as the evidence goes."""
         first = self.points[onset]
-        before = self.points[:onset]
         loss = self.points[-1].loss
-        most = max((point.gradients for point in before), default=0.0)
-        is_jump = len(before) > 2 and blowup.has_blown_up(first.gradients, [most])
         if loss is not None and -loss >= blowup.FACTOR:
             yield f"The loss had fallen to {loss:.3g}, so it seems to have no lower bound."
             yield "Look at its sign, and at its targets: a cross-entropy needs them from 0 to 1."
@@ -155,11 +167,6 @@ class History:
             yield (
                 f"The learning rate is too high: it leapt from {earlier:.3g} to {leapt.rate:.3g} "
                 f"at update {leapt.number}."
-            )
-        elif is_jump and before[-1].weights <= _NOTABLE * before[-2].weights:
-            yield (
-                f"That began with one gradient of norm {first.gradients:.3g}, where none had been "
-                f"over {most:.3g}: look at the batch of update {first.number}."
             )
         elif not has_other_cause and self._has_overshot(onset):
             yield "That happens when the learning rate is too high for the model and its data."

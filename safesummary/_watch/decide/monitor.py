@@ -7,9 +7,11 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from ..._core import blowup, tags
-from ..._core.findings import ELSEWHERE, GOES_ON
+from ..._core import tags
+from ..._core.findings import Finding
+from ..._core.records import Counts
 from ..types import GRADIENTS, UPDATE, Description, Position, Reading, total_norm
+from . import findings
 from .findings import Case
 from .history import History, Point
 from .phrases import quoted
@@ -29,7 +31,9 @@ class Decision(NamedTuple):
         loss: if it is not None, `stop_after` is to count this, although it is not logged.
         case: the update that is now to get a finding. It may be that of an earlier reading.
         needs_replay: whether that update has set evidence aside, from which to diagnose it.
-        notice: a finding in all but name, for a worker that skipped because another one did.
+        notice: for a worker that skipped because another one did.
+        blow_up: the warning of one.
+        is_lost: whether the reading counts as one more update that was not applied.
         warning: a message for the terminal.
     """
 
@@ -37,7 +41,9 @@ class Decision(NamedTuple):
     loss: float | None = None
     case: Case | None = None
     needs_replay: bool = False
-    notice: str | None = None
+    notice: Finding | None = None
+    blow_up: Finding | None = None
+    is_lost: bool = False
     warning: str | None = None
 
 
@@ -140,6 +146,7 @@ class Monitor:
         if description.stage not in (UPDATE, GRADIENTS):
             reading = reading._replace(number=self._latest_number())
         is_counted = description.leads or not is_update
+        lost_before = self._skips.total
         if is_counted:
             self._skips.add(description, reading)
             self._is_row_explained &= self._skips.in_a_row != 1
@@ -154,9 +161,10 @@ class Monitor:
             else None
         )
         if is_update:
-            self._remember(description, reading)
+            self._remember(description, reading, now)
         self.stop_reason = self.stop_reason or self._reason_to_stop(description, reading)
-        decision = decision._replace(warning=self._count(description, reading))
+        is_lost = self._skips.total > lost_before
+        decision = decision._replace(warning=self._count(description, reading), is_lost=is_lost)
         if not is_update:
             return decision
         # After a finding the loss counts too, because it can stay Inf with finite gradients.
@@ -165,13 +173,34 @@ class Monitor:
             scalars=self._scalars(description, reading),
             loss=reading.loss if counts_loss else None,
             notice=self._notice(description, reading),
-            warning=old_nan or decision.warning or self._warning(reading),
+            blow_up=self._blow_up(description, reading, position),
+            warning=old_nan or decision.warning,
         )
 
     def course(self) -> Course:
         identities = {key for keys in self._identities for key in keys}
         since = self._history.blown_up_since()
-        return Course(identities, self._latest_number(), since, self._has_finding)
+        return Course(
+            identities, self._latest_number(), since.number if since else None, self._has_finding
+        )
+
+    def standing(self) -> Counts:
+        """Those fields of the counts that tell how the optimizer stands now."""
+        latest = self.previous
+        since = self._history.blown_up_since()
+        is_finite = not self.spoiled and bool(latest and math.isfinite(latest.norm))
+        return Counts(
+            loss=self._history.usual_loss() if is_finite else None,
+            in_a_row=self._skips.in_a_row,
+            is_finite=is_finite,
+            blown_up_at=since.time if since and not self._history.has_learnt_since(since) else None,
+        )
+
+    def start_another_log(self) -> None:
+        """What has been told so far is told again, if it recurs."""
+        self.causes = Causes()
+        self._has_warned = False
+        self._inquiry.wants_evidence |= self._inquiry.is_closed
 
     def wants_prompt_readings(self) -> bool:
         return self._latest_number() < self.causes.prompt_until
@@ -251,7 +280,7 @@ class Monitor:
             top_scale=self._skips.top_scale,
         )
 
-    def _remember(self, description: Description, reading: Reading) -> None:
+    def _remember(self, description: Description, reading: Reading, now: float) -> None:
         self.previous = reading
         if reading.has_spoiled_weights:
             for identities, norm in zip(description.identities, reading.weights):
@@ -263,7 +292,7 @@ class Monitor:
             rate = reading.rate if description.has_rate else None
             size = total_norm(reading.weights[list(description.whole)])
             loss = reading.loss / reading.scale if description.has_loss else None
-            self._history.add(Point(reading.number, reading.norm, size, rate, loss))
+            self._history.add(Point(reading.number, reading.norm, size, rate, loss, now))
             self._identities = description.identities
 
     def _reason_to_stop(self, description: Description, reading: Reading) -> str:
@@ -313,15 +342,16 @@ class Monitor:
             scalars["skipped_updates"] = self._skips.total
         return scalars
 
-    def _notice(self, description: Description, reading: Reading) -> str | None:
+    def _notice(self, description: Description, reading: Reading) -> Finding | None:
         is_first_skip = reading.skipped and self._skips.total == 1
         is_for_another = description.has_other_workers and not reading.bad
         if is_first_skip and is_for_another and description.options.bad_update == "skip":
-            outcome = f"The update was skipped{GOES_ON}"
-            return f"update {reading.number} is finite here, so {ELSEWHERE}.\n  {outcome}"
+            return findings.of_another_workers_skip(reading.number)
         return None
 
-    def _warning(self, reading: Reading) -> str | None:
+    def _blow_up(
+        self, description: Description, reading: Reading, position: Position | None
+    ) -> Finding | None:
         points = self._history.points
         is_new_point = bool(points) and points[-1].number == reading.number
         if self._has_warned or self._inquiry.is_closed or not is_new_point:
@@ -329,8 +359,4 @@ class Monitor:
         if not self._history.is_sustained():
             return None
         self._has_warned = True
-        opening = (
-            f"training has been blowing up for {blowup.SUSTAINED} updates, "
-            f"though update {reading.number} is still finite."
-        )
-        return "\n  ".join(map(tags.printable, [opening, *self._history.sentences()]))
+        return findings.of_blow_up(self._case(description, reading, position))

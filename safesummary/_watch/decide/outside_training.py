@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._core import tags
-from ..._core.findings import OUTSIDE_TRAINING, Finding
+from ..._core.findings import Finding
 from ..types import Diagnosis
 from . import wording
 
@@ -33,15 +33,17 @@ class Occasion(NamedTuple):
 def finding(occasion: Occasion, diagnosis: Diagnosis) -> Finding:
     lines = [_headline(occasion), *wording.explain_without_update(diagnosis)]
     text = "\n  ".join(map(tags.printable, lines))
-    found = Finding(occasion.updates, occasion.epoch, None, *wording.culprit(diagnosis), text)
-    found.inputs = diagnosis.sources.inputs
-    found.where = occasion.where
-    return found
+    culprit = wording.culprit(diagnosis)
+    inputs = diagnosis.sources.inputs
+    updates = occasion.updates
+    return Finding(updates, occasion.epoch, None, *culprit, text, occasion.where, inputs=inputs)
 
 
 def _headline(occasion: Occasion) -> str:
-    opening = OUTSIDE_TRAINING[occasion.where]
-    opening += f" in epoch {occasion.epoch}" if occasion.epoch else ""
-    if occasion.where == PREDICT:
-        return f"{opening}, first in its batch {occasion.batch}."
-    return f"{opening} is not finite, first in its batch {occasion.batch}."
+    epoch = f" in epoch {occasion.epoch}" if occasion.epoch else ""
+    opening = {
+        VALIDATION: f"the validation loss{epoch} is not finite",
+        EVALUATE: f"the loss of evaluate{epoch} is not finite",
+        PREDICT: f"predict gives NaN{epoch}",
+    }
+    return f"{opening[occasion.where]}, first in its batch {occasion.batch}."

@@ -8,7 +8,6 @@ from typing import Iterator, NamedTuple, Sequence
 import numpy as np
 
 from ..._core import blowup
-from ..._core.findings import ELSEWHERE
 from .. import types
 from ..types import RATE, Cause, Description, Diagnosis, Facts, Hint, Reading, Sources
 from . import arrays, phrases
@@ -17,6 +16,7 @@ from .phrases import at_code, at_op, bad_places, by_number, kinds, listed, quote
 _LARGE = 100
 """Inputs are rarely meant to be larger, so beside an overflow such a batch is pointed out."""
 _FLOAT16_NORMAL = 6.2e-5
+ELSEWHERE = "see the findings of the other workers"
 _SHUFFLED = "Rows count within this batch, so shuffled data has them elsewhere."
 
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
 from typing import Any, Callable
 
-from ..._core import ledger, options
+from ..._core import ledger, options, records
+from ..._live import flushing
 from ..._tf import tf
+from ..._tf.training import keras_calls
 from .. import watcher
 from ..guarding import warn_on_error
+from ..output import attempts
 from ..step import progress
 from ..types import Position
 from . import late_options
 from .fit_logs import EpochLogs, Logs
 
-_CLASS_WEIGHT_AT = 9
-"""Its index among the arguments of `fit`."""
+_ARGUMENTS = {"epochs": 3, "class_weight": 9}
+"""The position of each among those of `fit`."""
 
 
 class _Fit:
@@ -23,16 +27,15 @@ class _Fit:
 
     Attributes:
         callbacks: Keras' `CallbackList`, from the first epoch until it is told that training ends.
-        epoch: counting from 1.
+        position: its epoch is 0 before the first.
         logs: those of this epoch, if updates can be skipped.
     """
 
-    def __init__(self, model: Any, where: progress.Progress) -> None:
+    def __init__(self, model: Any, where: progress.Progress, position: Position) -> None:
         self.model = model
         self.progress = where
         self.callbacks: Any = None
-        self.epoch = 0
-        self.has_class_weight = False
+        self.position = position
         self.logs: EpochLogs | None = None
 
 
@@ -46,16 +49,23 @@ _this_thread = _ThisThread()
 def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     late_options.refresh(model, "train_function")
     outer = _this_thread.fit
-    with progress.of_fit(model, _steps_per_call(model)) as where:
-        running = _Fit(model, where)
-        class_weight = kwargs.get("class_weight", next(iter(args[_CLASS_WEIGHT_AT:]), None))
-        running.has_class_weight = class_weight is not None
+    with progress.of_fit(model, keras_calls.steps_per_call(model)) as where:
+        by_position = {name: args[at] for name, at in _ARGUMENTS.items() if at < len(args)}
+        given = {"epochs": 1, **by_position, **kwargs}
+        epochs = int(given["epochs"]) if isinstance(given["epochs"], numbers.Integral) else None
+        start = Position(0, 0, given.get("class_weight") is not None, epochs, where)
+        running = _Fit(model, where, start)
         _this_thread.fit = running
         try:
             history = stock(model, *args, **kwargs)
-        except (ledger.Diverged, tf.errors.OpError) as error:
+        except BaseException as error:
+            failure = flushing.name_of_failure(error)
+            attempts.end_fit(
+                where, records.End(records.FAILED, failure) if failure else records.End()
+            )
             # With several steps a call, `Diverged` is raised in the graph, which only quotes it.
-            if running.callbacks is not None and "safesummary: stopping" in str(error):
+            is_quoted = isinstance(error, tf.errors.OpError) and "Diverged: " in error.message
+            if running.callbacks is not None and (is_quoted or isinstance(error, ledger.Diverged)):
                 _end_unfinished(running)
             raise
         finally:
@@ -80,12 +90,6 @@ def _is_backup(callback: object) -> bool:
     return any(kind.__name__ == "BackupAndRestore" for kind in type(callback).__mro__)
 
 
-def _steps_per_call(model: Any) -> int:
-    steps = getattr(model, "steps_per_execution", 1)
-    steps = getattr(model, "_steps_per_execution", steps)  # Keras 2's variable
-    return int(steps.numpy() if hasattr(steps, "numpy") else steps or 1)
-
-
 def train_on_batch(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     late_options.refresh(model, "train_function")
     result = stock(model, *args, **kwargs)
@@ -101,7 +105,7 @@ def _stop_if_diverged(model: Any) -> None:
 
 
 def running_epoch() -> int | None:
-    return (_this_thread.fit.epoch or None) if _this_thread.fit else None
+    return (_this_thread.fit.position.epoch or None) if _this_thread.fit else None
 
 
 def _fit_of(callbacks: Any) -> _Fit | None:
@@ -114,7 +118,7 @@ def begin_epoch(stock: Callable[..., None], callbacks: Any, epoch: int, *a: Any,
     running = _this_thread.fit
     if running and running.callbacks in (None, callbacks):
         running.callbacks = callbacks
-        running.epoch = epoch + 1
+        running.position = running.position._replace(epoch=int(epoch) + 1)
         if options.current().bad_update != "apply":
             running.logs = EpochLogs(running.progress)
     stock(callbacks, epoch, *a, **k)
@@ -125,7 +129,7 @@ def begin_batch(stock: Callable[..., None], callbacks: Any, batch: int, *a: Any,
     stock(callbacks, batch, *a, **k)
     if running:
         running.progress.tallies = ()
-        running.progress.move_to(Position(running.epoch, batch + 1, running.has_class_weight))
+        running.progress.move_to(running.position._replace(batch=batch + 1))
 
 
 def end_batch(stock: Callable[..., None], callbacks: Any, batch: int, logs: Logs = None) -> None:
@@ -153,4 +157,5 @@ def end(stock: Callable[..., None], callbacks: Any, *args: Any, **kwargs: Any) -
     if running:
         _stop_if_diverged(running.model)
         running.callbacks = None
+        attempts.end_fit(running.progress, records.End())
     stock(callbacks, *args, **kwargs)

@@ -7,6 +7,7 @@ import weakref
 from typing import Any, Callable, NamedTuple, Sequence
 
 from ..._tf import tf
+from ..._tf.training import keras_calls
 from ..decide.outside_training import EVALUATE, PREDICT, VALIDATION, Occasion
 from ..guarding import building, is_wanted
 from ..replay.recording import Recording
@@ -32,7 +33,7 @@ _by_model: weakref.WeakKeyDictionary[Any, dict[bool, Inference]] = weakref.WeakK
 
 
 def evaluate(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
-    where = VALIDATION if kwargs.get("_use_cached_eval_dataset") else EVALUATE
+    where = VALIDATION if keras_calls.is_validation(kwargs) else EVALUATE
     return _watch(where, model, lambda: stock(model, *args, **kwargs))
 
 
@@ -75,15 +76,16 @@ def _watch(where: str, model: Any, proceed: Callable[[], Any]) -> Any:
         return proceed()
     late_options.refresh(model, "predict_function" if where == PREDICT else "test_function")
     if model not in _by_model:
-        _by_model[model] = {kind: Inference(is_prediction=kind) for kind in (False, True)}
+        _by_model.setdefault(model, {kind: Inference(is_prediction=kind) for kind in (False, True)})
     outer = _this_thread.call
     call = _Call(model, _by_model[model][where == PREDICT], Occasion(where, 0, fit.running_epoch()))
     _this_thread.call = call
-    try:
-        return proceed()
-    finally:
-        _this_thread.call = outer
-        _end_call(call)
+    with call.inference.in_a_slot():
+        try:
+            return proceed()
+        finally:
+            _this_thread.call = outer
+            _end_call(call)
 
 
 def _end_call(call: _Call) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Callable, Sequence
 
 from ..._core import options
 from ..._tf import tf
-from ..guarding import building, is_wanted, warn_on_error
+from ..guarding import is_wanted, undoing, warn_on_error
 from ..replay import origins
 from ..step.eager import step as eager
 from . import fit, inference
@@ -37,6 +37,6 @@ def _run_eagerly(proceed: Callable[[], Any]) -> Any:
         return proceed()
     with step.bounded():
         result = proceed()
-        with building("cannot put back what this step wrote"):
+        with undoing():
             step.end_bounded()
     return result

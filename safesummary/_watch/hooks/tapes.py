@@ -73,7 +73,7 @@ def gradient(
     finally:
         recording.is_backward = was_backward
         _stop_listening()
-    if not getattr(tape, "_persistent", False):
+    if not single_ops.is_persistent(tape):
         del tape._safesummary_recording  # or the update would have to copy each weight it read
     with warn_on_error("left the loss unchecked"), without_op_callbacks():
         found = Differentiation.of(target, sources, gradients)

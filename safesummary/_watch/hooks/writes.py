@@ -9,14 +9,12 @@ from ..._tf import state_of, tf, without_op_callbacks
 from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Graph, Tensor
-from ..guarding import building, warn_on_error
+from ..guarding import undoing
 from ..step import pending_gradients, state
 from ..step.eager import step as eager
 from ..step.tally import Counts
 from ..step.traced.step import TracedStep
 from . import late_options
-
-_NOT_PUT_BACK = "cannot put back what this step wrote"
 
 
 def assign(stock: Callable[..., Any], variable: Variable, *args: Any, **kwargs: Any) -> Any:
@@ -32,7 +30,7 @@ def scatter(stock: Callable[..., Any], variable: Variable, *args: Any, **kwargs:
 
 def draw(stock: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
     """Around the advance of a `tf.random.Generator`, which each of its draws makes."""
-    with warn_on_error(_NOT_PUT_BACK):
+    with undoing():
         state.note_generator(generator.state)
         _before_write(variables.parts_of(generator.state))
     return stock(generator, *args, **kwargs)
@@ -47,15 +45,15 @@ def call_function(
     around = eager.current()
     step = TracedStep.of(function.graph)
     if not TracedStep.is_in(function.graph) and around.has_begun() and around.wants_writes():
-        with building(_NOT_PUT_BACK):
+        with undoing():
             note = functools.partial(around.before_write, is_by_function=True)
             _note(note, _written_by(function, captured_inputs))
     for pending in () if step.trained else step.returns_to:
-        with building(_NOT_PUT_BACK):
+        with undoing():
             _note(pending.journal.note, _written_by(function, captured_inputs))
     result = stock(function, args, captured_inputs, *more, **k)
     if step.trained and (around.has_begun() or pending_gradients.exist()):
-        with building(_NOT_PUT_BACK):
+        with undoing():
             _after_traced_update(step, around)
     return result
 
@@ -79,7 +77,7 @@ def _note(note: Callable[[Variable], object], written: Sequence[Variable]) -> No
         except tf.errors.OpError:  # it is not initialized, and so has no value to go back to
             continue
         except Exception:  # entering the guard at each write would slow an eager step down
-            with warn_on_error(_NOT_PUT_BACK):
+            with undoing():
                 raise
 
 

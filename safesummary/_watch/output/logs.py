@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import os
@@ -15,18 +16,19 @@ from typing import Iterator, Mapping
 
 import numpy as np
 
-from ..._core import ledger, messages, options
+from ..._core import findings, ledger, messages, options
 from ..._core.findings import Finding
+from ..._core.records import Told
 from ..._live import eager, writer_thread
 from ..._live.deliver import deliver_finite_scalars, histogram_series, scalar_series
 from ..._live.pending import Histogram, Pending, Scalar, Verbatim
-from ..._live.record import Series, metadata
+from ..._live.record import Series, event, metadata
 from ..._live.sink import Sink, sinks
 from ..._measure import host
 from ..._measure.coerce import DEFAULT_BUCKETS
-from ..._tf import tf, v1
+from ..._tf import tf
 from ..types import Sources
-from . import saving
+from . import attempts, saving
 
 _TAG = "watch/finding"
 _NOT_FOR_TRAINING = re.compile("val|test", re.IGNORECASE)
@@ -127,48 +129,44 @@ def say(text: str) -> None:
     messages.logger.warning("safesummary: %s", text)
 
 
-def announce(
-    sink: Sink | None, finding: Finding, settings: options.Options, sources: Sources
-) -> Finding:
+def announce(sink: Sink | None, told: Told, settings: options.Options, sources: Sources) -> Finding:
     """Saves, keeps, says and logs a finding. Gives it with the line on where it was saved."""
-    home = settings.save_findings
-    if home:
-        saved = saving.save(os.fspath(home), finding.update, finding.text, sources)
-        finding = finding.with_text(finding.text + saved)
+    finding = told.finding
+    if settings.save_findings and finding.kind == findings.NOT_FINITE:
+        saved = saving.save(
+            os.fspath(settings.save_findings), finding.update, finding.text, sources
+        )
+        finding = dataclasses.replace(finding, text=finding.text + saved)
     ledger.add_finding(finding)
-    say(finding.text)
-    write_finding(sink, finding.text, finding.update)
+    tell(sink, told._replace(finding=finding))
     return finding
 
 
-def write_finding(sink: Sink | None, text: str, update: int) -> None:
-    if sink is None:
-        return
-    block = _as_code(text)
-    if _WORKER_SCRATCH.search(sink.run):
-        _write_own_file(_WORKER_SCRATCH.sub("", sink.run), block, update)
-        return
-    payload = Verbatim(_TAG, metadata("text"), tf.make_tensor_proto(block).SerializeToString())
+def tell(sink: Sink | None, told: Told) -> None:
+    say(told.finding.text)
+    attempt = attempts.of(sink)
+    if sink and _WORKER_SCRATCH.search(sink.run):
+        add_to_closed_run(_WORKER_SCRATCH.sub("", sink.run), told)
+    elif sink:
+        attempts.put(sink, attempt.name if attempt else "", told)
+        write_text(sink, told.finding.text, told.finding.update)
+
+
+def write_text(sink: Sink, text: str, update: int) -> None:
+    payload = Verbatim(_TAG, metadata("text"), _as_code(text))
     eager.log(Pending(Series(_TAG, b"", options.current()), payload, update), sink)
 
 
-def add_to_closed_run(run: str, finding: Finding) -> None:
-    if run and tf.io.gfile.isdir(run):
-        _write_own_file(run, _as_code(finding.text), finding.update)
-
-
-def _as_code(text: str) -> str:
-    """In Markdown, so that source text stays text."""
-    return textwrap.indent(text, "    ")
-
-
-def _write_own_file(directory: str, block: str, update: int) -> None:
+def add_to_closed_run(directory: str, told: Told) -> None:
     # A writer of our own would be taken for the newest open one, so this file is made by hand.
-    described = v1.SummaryMetadata(plugin_data={"plugin_name": "text"})
-    value = v1.Summary.Value(tag=_TAG, metadata=described, tensor=v1.make_tensor_proto(block))
-    event = v1.Event(wall_time=time.time(), step=update, summary=v1.Summary(value=[value]))
-    name = f"events.out.tfevents.{int(event.wall_time)}.{socket.gethostname()}"
-    name += f".{uuid.uuid4().hex}.finding"
+    name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{uuid.uuid4().hex}"
     tf.io.gfile.makedirs(directory)
-    with tf.io.TFRecordWriter(os.path.join(directory, name)) as file:
-        file.write(event.SerializeToString())
+    with tf.io.TFRecordWriter(os.path.join(directory, name + ".finding")) as file:
+        file.write(attempts.as_event("", told))
+        text = _as_code(told.finding.text)
+        file.write(event(_TAG, metadata("text"), text, told.finding.update, time.time()))
+
+
+def _as_code(text: str) -> bytes:
+    """A tensor of it in Markdown, so that source text stays text."""
+    return tf.make_tensor_proto(textwrap.indent(text, "    ")).SerializeToString()

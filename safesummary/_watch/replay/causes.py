@@ -11,7 +11,8 @@ from ..._tf.training import variables
 from ..decide import arrays, reasons
 from ..types import LEAP, TIMES_ZERO, Cause, Hint, Layer, Place, SourceLine
 from . import origins
-from .lineage import Birth, Lineage, OpRun, Tracker, Whereabouts
+from .lineage import Tracker
+from .values import Birth, Lineage, OpRun, Whereabouts
 
 _HUGE = 1e15
 """An op whose inputs are this large counts as having overflowed, whatever its reason."""

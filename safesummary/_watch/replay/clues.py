@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from ..._tf import tf
 from ..decide import arrays
 from ..types import DETERMINANT, EMPTY_MASK, LEAP, LOST_EPSILON, OWN_SUM, Facts
-
-if TYPE_CHECKING:
-    from .lineage import OpRun, Value
+from .values import Clue, OpRun, Value
 
 _LEAP = 1e4
 """A result has leapt if it is this many times as large as its op's inputs, and as 1."""
@@ -20,15 +18,6 @@ _CAN_LEAP = frozenset({*_DIVISIONS, "Reciprocal", "Rsqrt", "Exp", "Pow"})
 _KEEPS_ZEROS = frozenset(
     {"Cast", "Reshape", "ExpandDims", "Squeeze", "Sqrt", "Minimum", "Tile", "BroadcastTo"}
 )
-
-
-class Clue(NamedTuple):
-    """`kind` and `figures` are as in a `Hint`. `summed` is the `id` of what a sum was taken of."""
-
-    kind: str
-    run: OpRun
-    figures: Sequence[float] = ()
-    summed: int = 0
 
 
 def of_result(run: OpRun, inputs: Sequence[Value], facts: Facts) -> Clue | None:

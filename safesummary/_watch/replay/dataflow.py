@@ -11,7 +11,7 @@ import heapq
 from typing import Callable, Container, Sequence, Tuple
 
 from ..._tf.types import Op
-from .lineage import UNKNOWN, Value
+from .values import UNKNOWN, Value
 
 Turns = Tuple[Tuple[str, int], ...]
 """For each v1 loop around a value, outermost first: its name, and its turn."""

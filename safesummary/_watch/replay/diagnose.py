@@ -16,10 +16,10 @@ from ..decide import arrays
 from ..types import GRADIENT, PREDICTION, STATE, Cause, Diagnosis, Sources
 from . import budget, causes, lineage
 from .graph import OUT_OF_MEMORY, Replay
-from .lineage import Value
 from .plan import ITERATORS, ReplayPlan
 from .recording import Recording
 from .tape import TapedStep
+from .values import Value
 
 Diagnose = Callable[[], Diagnosis]
 """A replay that is ready to be run, if its update turns out to need a finding."""

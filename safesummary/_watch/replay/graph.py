@@ -15,8 +15,9 @@ from ..._tf.training import graphs, single_ops
 from ..._tf.types import Graph, Op, Tensor
 from . import budget, lineage, origins, resources
 from .dataflow import Dataflow, Turns
-from .lineage import UNKNOWN, OpRun, Tracker, Value, Whereabouts
+from .lineage import Tracker
 from .plan import FEEDS, GATHERS, ITERATORS, REFERENCE_VARIABLES, ReplayPlan
+from .values import UNKNOWN, OpRun, Value, Whereabouts
 
 OUT_OF_MEMORY = (tf.errors.ResourceExhaustedError, MemoryError)
 _PASSES_ON = frozenset(

@@ -7,7 +7,7 @@ from typing import Any, Callable, Sequence
 
 from ..._tf import tf
 from ..._tf.types import Op, Tensor
-from .lineage import UNKNOWN, Value
+from .values import UNKNOWN, Value
 
 Apply = Callable[..., Value]
 """Takes a function of tensors and its arguments as values, and follows NaN through it."""

@@ -17,9 +17,10 @@ from ..decide import arrays
 from ..types import Sources
 from . import lineage, origins, resources
 from .graph import Replay
-from .lineage import UNKNOWN, OpRun, Value, Whereabouts, as_array
+from .lineage import as_array
 from .plan import GATHERS
 from .recording import Entry, Recording
+from .values import UNKNOWN, OpRun, Value, Whereabouts
 
 _MOST_ITEMS = 1000
 """A longer list or dict among the user's variables is not searched for the batch."""

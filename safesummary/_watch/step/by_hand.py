@@ -7,6 +7,7 @@ import atexit
 import numpy as np
 
 from ..._core import ledger, options
+from ..._core.records import Told
 from .. import watcher
 from ..decide import findings
 from ..output import logs
@@ -37,7 +38,7 @@ def announce_if_applied(bad: BadGradients, before: np.ndarray | float, now: np.n
     if not is_explained and ledger.is_first_time("watch", "by hand"):
         diagnosis = watcher.run_replay(bad.diagnose)
         finding = findings.of_update_by_hand(description, bad.reading, diagnosis)
-        logs.announce(logs.likeliest_sink(), finding, description.options, diagnosis.sources)
+        logs.announce(logs.likeliest_sink(), Told(finding), description.options, diagnosis.sources)
 
 
 def say_it_cannot_skip() -> None:

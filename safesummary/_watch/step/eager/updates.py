@@ -15,7 +15,7 @@ from ...._tf.training import optimizers, variables
 from ...._tf.training.optimizers import Optimizer
 from ...._tf.training.variables import Handle, Variable
 from ... import watcher
-from ...guarding import building
+from ...guarding import undoing
 from ...replay import diagnose, origins
 from ...replay.recording import Recording
 from ...types import GRADIENTS, STATE, Aftermath, CheckState, Diagnosis, Reading
@@ -100,7 +100,7 @@ class EagerUpdate:
         self._judgement = check.judge(self._update, self._store.load(), mode)
 
     def apply(self, proceed: Callable[[], Any]) -> Any:
-        with building("cannot put back what this step wrote"):
+        with undoing():
             pending_gradients.settle(self._weights, lambda: bool(self._judgement.skip))
             if self._judgement.skip:
                 self._step.skip()

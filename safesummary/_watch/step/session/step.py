@@ -14,7 +14,7 @@ from .... import _tf
 from ...._tf.training import graphs, sessions, variables
 from ...._tf.training.variables import Variable
 from ...._tf.types import Tensor
-from ...guarding import warn_on_error
+from ...guarding import undoing
 from ...replay import diagnose, plan
 from ...replay.diagnose import Suspect
 from ...types import GRADIENTS, STATE, Aftermath, CheckState, Diagnosis, Reading
@@ -117,7 +117,7 @@ class SessionStep:
             for update, (found, _) in zip(route.due, fetched)
         ]
         self._spoiled: list[Variable] = []
-        with warn_on_error("left what a skipped step wrote"):
+        with undoing():
             if not any(reading.bad or reading.skipped for reading in self._readings):
                 self._spoiled = self._newly_spoiled()
             if route.written and self._is_skipped():

@@ -16,7 +16,7 @@ from ...._tf import op_order, tf, v1
 from ...._tf.training import graphs, variables
 from ...._tf.training.optimizers import Optimizer
 from ...._tf.types import Graph, Op, Tensor
-from ...guarding import building, cannot_watch, unwatched, warn_on_error
+from ...guarding import cannot_watch, undoing, unwatched, warn_on_error
 from ...replay import plan
 from ...types import CheckState
 from .. import check, graph_writes, histograms, norms, placement, state
@@ -124,7 +124,7 @@ class SessionUpdate:
         self._result = proceed()
         if self.mode == "apply":
             return self._result
-        with building("cannot skip this update"):
+        with undoing("cannot skip this update"):
             last = getattr(self._result, "op", self._result)
             if not (isinstance(last, tf.Operation) and holding_back.can_end_an_update(last)):
                 last = tf.group(self._result)

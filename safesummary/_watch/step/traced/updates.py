@@ -18,7 +18,7 @@ from ...._tf.training import graphs, variables
 from ...._tf.training.optimizers import Optimizer
 from ...._tf.types import Graph
 from ... import watcher
-from ...guarding import building, is_wanted, warn_on_error
+from ...guarding import building, is_wanted, undoing, warn_on_error
 from ...types import GRADIENTS, Reading
 from .. import by_hand, graph_writes, histograms, norms, pending_gradients, placement, progress
 from ..differentiations import Differentiations
@@ -29,11 +29,10 @@ from .checks import TracedCheck
 from .step import Applied, TracedStep
 
 _UNCHECKED = "left gradients unchecked that it gives to no optimizer"
-_NOT_PUT_BACK = "cannot put back what this step writes"
 
 
 def before_tape(graph: Graph) -> None:
-    with building(_NOT_PUT_BACK):
+    with undoing():
         TracedStep.of(graph).before_tape(graph)
 
 
@@ -50,7 +49,7 @@ def end_step(graph: Graph) -> None:
                 _check_unapplied(graph)
         if not TracedStep.is_in(graph):
             return
-        with building(_NOT_PUT_BACK):
+        with undoing():
             if is_compiled:
                 calls.when_traced(graph, functools.partial(_mark_as_written, graph))
             if options.current().bad_update != "apply":
@@ -62,7 +61,7 @@ def end_step(graph: Graph) -> None:
 
 
 def _mark_as_written(graph: Graph) -> None:
-    with building(_NOT_PUT_BACK):
+    with undoing():
         variables.mark_as_written(graph)
 
 
@@ -117,7 +116,7 @@ class TracedUpdate:
         judgement = self._check.judgement
         positions = range(self._first_op, graphs.size(update.graph))
         if description.options.bad_update != "apply":
-            with warn_on_error("cannot skip this update"):
+            with undoing("cannot skip this update"):
                 cancel = functools.partial(undo.cancel_since, judgement.skip, self._first_op)
                 graphs.once_for_all_replicas(cancel)
         self._step.unfinished -= 1
