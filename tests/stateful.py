@@ -36,6 +36,7 @@ class Program(NamedTuple):
     habits: list
     faults: dict
     """By the index of the batch."""
+    batches: int = BATCHES
 
 
 def generate(seed):
@@ -84,13 +85,19 @@ def generate(seed):
     )
 
 
+def with_outlier(program):
+    """The same program with enough batches to know their usual size, and then one finite outlier."""
+    return program._replace(batches=14, faults={12: "outlier"}, callbacks=[])
+
+
 def batches(program, with_bad_ones):
     """The columns are three features, a target, a gate before a sqrt, and a further statistic."""
-    data = np.random.RandomState(0).normal(size=[BATCHES, ROWS, 6]).astype("f")
+    data = np.random.RandomState(0).normal(size=[program.batches, ROWS, 6]).astype("f")
     data[..., 4] = 1
     if "repairs gradients" in program.habits:
         data[::2, 0, 4] = 0
     planted = dict(zip(FAULTS, [(1, NAN), (3, INF), (4, 0), (5, NAN)]))
+    planted["outlier"] = 3, 1e7
     for index, kind in program.faults.items():
         column, value = planted[kind]
         data[index, index % ROWS, column] = value

@@ -8,6 +8,7 @@ from typing import Any, Mapping
 
 # The kinds of finding. All but the first are warnings.
 NOT_FINITE = "not finite"
+SPIKE = "spike"
 BLOW_UP = "blow-up"
 
 # What became of the step.
@@ -37,7 +38,7 @@ class Finding:
         line: see `file`.
         text: the whole message.
         where: "training", "validation", "evaluate" or "predict".
-        kind: "not finite", or for a warning "blow-up".
+        kind: "not finite", or for a warning "spike" or "blow-up".
         outcome: "applied", "undone", "partly undone" or "stopped".
         left: the variables that still hold NaN or Inf although the step was undone.
         inputs: the step's batch as NumPy arrays, in the structure that the step was given, or

@@ -119,6 +119,8 @@ class _State:
         self.unwritten: dict[str, list[int]] = {}
         self.dropped: collections.Counter[str] = collections.Counter()
         self.findings: list[Finding] = []
+        self.for_the_program: collections.deque[Finding] = collections.deque()
+        """Those that `on_finding` has not yet been given."""
         self.skipped_updates = 0
         self.logged: set[str] = set()
         """Those of the non-finite tags that went to a log."""
@@ -197,6 +199,21 @@ def add_finding(finding: Finding) -> None:
     with lock:
         _state.findings.append(finding)
         _state.findings = findings.within_budget(_state.findings)
+        if options.current().on_finding is not None:
+            _state.for_the_program.append(finding)
+
+
+def call_on_finding() -> None:
+    """For the program's own thread, outside any guard. It waits for what is still being judged."""
+    function = options.current().on_finding
+    if function is not None:
+        collect()
+    while function is not None:
+        with lock:
+            if not _state.for_the_program:
+                return
+            finding = _state.for_the_program.popleft()
+        function(finding)
 
 
 def count_skipped_update() -> None:
@@ -288,6 +305,9 @@ def name_first_tags(nonfinite: dict[str, NonFinite]) -> str:
     named = ", ".join(f"'{tag}'{messages.place(tag, seen.first_step)}" for tag, seen in first)
     rest = len(nonfinite) - len(first)
     return named + (f" and {rest} more" if rest else "")
+
+
+atexit.register(call_on_finding)
 
 
 @atexit.register

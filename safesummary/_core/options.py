@@ -8,6 +8,8 @@ import inspect
 import os
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypeVar
 
+from .findings import Finding
+
 if TYPE_CHECKING:
     from typing import Literal, ParamSpec
 
@@ -80,6 +82,10 @@ def _directory(help: str) -> Any:
     return _option(Rule(None, help, "a directory or None", accepts, read, "DIR"))
 
 
+def _function(help: str) -> Any:
+    return _option(Rule(None, help, "a function or None", lambda x: x is None or callable(x), None))
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """The one list of them, from which the keywords, the flags and the variables are made."""
@@ -102,8 +108,14 @@ class Options:
     bad_update: Literal["apply", "skip", "stop"] = _choice(
         "apply", "skip", "stop", help="what to do with an update that is not finite; implies watch"
     )
+    skip_spikes: bool = _switch(
+        False, "also skip an update whose gradients spike; implies bad_update skip"
+    )
     save_findings: str | os.PathLike[str] | None = _directory(  # noqa: RUF009
         "where to save each finding with its batch and weights; implies watch"
+    )
+    on_finding: Callable[[Finding], object] | None = _function(
+        "what to call with each finding and warning; implies watch"
     )
 
     @property
@@ -176,8 +188,12 @@ def configure(**changes: Any) -> None:
 
 
 def _with_implied(changes: Options) -> Options:
-    needs_watch = changes.bad_update != "apply" or changes.save_findings is not None
-    return dataclasses.replace(changes, watch=changes.watch or needs_watch)
+    if changes.skip_spikes and changes.bad_update == "apply":
+        changes = dataclasses.replace(changes, bad_update="skip")
+    has_use = changes.save_findings is not None or changes.on_finding is not None
+    return dataclasses.replace(
+        changes, watch=changes.watch or has_use or changes.bad_update != "apply"
+    )
 
 
 def variable(name: str) -> str:

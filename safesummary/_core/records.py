@@ -49,6 +49,7 @@ class Counts(NamedTuple):
         in_a_row: how many of the latest were skipped by `bad_update`.
         is_finite: whether the latest gradients and weights were, or None if that is not known.
         blown_up_at: the time at which the weights began to blow up, if they have not come back.
+        is_set_back: whether the loss is still far above what it was before a warning.
     """
 
     updates: int = 0
@@ -59,6 +60,7 @@ class Counts(NamedTuple):
     in_a_row: int = 0
     is_finite: bool | None = None
     blown_up_at: float | None = None
+    is_set_back: bool = False
 
 
 class Told(NamedTuple):

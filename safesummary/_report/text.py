@@ -34,8 +34,9 @@ _ENDINGS = {
     watched.BY_BAD_UPDATE: watched.BY_BAD_UPDATE,
     watched.BY_STOP_AFTER: watched.BY_STOP_AFTER,
     watched.BLOWN_UP: "blown up: the weights had blown up by its end",
+    watched.SET_BACK: "flagged by watch: the loss had not come back by its end",
     watched.SKIPPING: "flagged by watch: it was still skipping at its end",
-    watched.SPOILED: "flagged by watch: a variable still held NaN or Inf after a skip",
+    watched.SPOILED: "flagged by watch: a skip did not undo all that its step wrote",
     watched.RESTARTED: "restarted after its trouble, and has been sound since",
 }
 _STOCK = (

@@ -19,6 +19,7 @@ _SPOILING = (findings.APPLIED, findings.PARTLY_UNDONE)
 BY_BAD_UPDATE = "stopped by --bad-update"
 BY_STOP_AFTER = "stopped by --stop-after"
 BLOWN_UP = "blown up"
+SET_BACK = "set back"
 SKIPPING = "skipping"
 SPOILED = "spoiled"
 RESTARTED = "restarted"
@@ -88,8 +89,8 @@ def read(log: Log) -> Watched:
     told = [pair for each in kept for pair in each.told]
     current = [(time, each) for time, each in told if time > max(stops, default=0)]
     of_training = [(t, x.finding) for t, x in current if x.finding.where == findings.TRAINING]
-    outcomes = {finding.outcome for _, finding in of_training if not _is_warning(finding)}
     faults = [finding for _, finding in of_training if not _is_warning(finding)]
+    outcomes = {finding.outcome for finding in faults}
     refusal = last.end.text if last.end and last.end.how == records.STOPPED else None
 
     ending = None
@@ -97,7 +98,9 @@ def read(log: Log) -> Watched:
         ending = BY_BAD_UPDATE if refusal else BY_STOP_AFTER
     elif of_training and last.counts.blown_up_at is not None:
         ending = BLOWN_UP
-    elif faults and last.counts.in_a_row >= max(min(LASTING_RECORDS, last.counts.updates), 1):
+    elif of_training and last.counts.is_set_back:
+        ending = SET_BACK
+    elif outcomes and last.counts.in_a_row >= max(min(LASTING_RECORDS, last.counts.updates), 1):
         ending = SKIPPING
     elif findings.PARTLY_UNDONE in outcomes:
         ending = SPOILED
@@ -125,7 +128,8 @@ def read(log: Log) -> Watched:
 
 
 def _is_warning(finding: findings.Finding) -> bool:
-    return finding.kind != findings.NOT_FINITE
+    """A spike that was skipped has cost an update, as any fault does."""
+    return finding.kind != findings.NOT_FINITE and finding.outcome == findings.APPLIED
 
 
 def _that_count(attempts: list[_Attempt]) -> tuple[list[_Attempt], bool]:

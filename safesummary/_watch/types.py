@@ -34,6 +34,7 @@ class Position(NamedTuple):
     Attributes:
         epochs: the last epoch that `fit` was asked for.
         model: an object that stands for the model in all its fits.
+        given: what the running `fit` was given as `x`, `y` and `sample_weight`, by name.
     """
 
     epoch: int
@@ -41,6 +42,7 @@ class Position(NamedTuple):
     has_class_weight: bool = False
     epochs: int | None = None
     model: object = None
+    given: Sequence[tuple[str, Any]] = ()
 
 
 # The stages of a step that have a check.
@@ -124,6 +126,9 @@ class CheckState(NamedTuple):
         scale: the loss scale of the last update.
         alarmed: 1 once a bad step has set its evidence aside. Later ones leave that as it is.
         halted: 1 once `bad_update="stop"` has refused an update. Later ones are refused too.
+        peak: the recent peak of the gradient norm, into which so many updates were `applied`.
+        spikes: how many of the latest updates were spikes.
+        spiked: 1 once a spike that was applied has set its batch aside.
     """
 
     number: Number = 0.0
@@ -131,10 +136,14 @@ class CheckState(NamedTuple):
     scale: Number = 0.0
     alarmed: Number = 0.0
     halted: Number = 0.0
+    peak: Number = 1.0
+    applied: Number = 0.0
+    spikes: Number = 0.0
+    spiked: Number = 0.0
 
     def rearmed(self) -> CheckState:
         """The state in which the next bad update raises the alarm, and a good one is applied."""
-        return CheckState(self.number, scale=self.scale)
+        return self._replace(strikes=0.0, alarmed=0.0, halted=0.0, spiked=0.0)
 
 
 class Reading(NamedTuple):
@@ -142,7 +151,8 @@ class Reading(NamedTuple):
 
     Attributes:
         number: that of the update, counting from 1.
-        bad: whether its loss, gradients, state or learning rate were not finite.
+        bad: whether its loss, gradients, state or learning rate were not finite, or its gradients
+            are a reason to skip it although they were.
         alarm: whether it is the bad update whose evidence was set aside.
         skipped: whether `bad_update` kept it from being applied.
         scale: the dynamic loss scale, or 1.
@@ -151,6 +161,10 @@ class Reading(NamedTuple):
         weights: the norm of each, after the update.
         state: for each other variable that the step has written, a number that is finite unless
             that variable has newly stopped being so.
+        spikes: 0, or else how many spikes in a row there have been with this one.
+        peak: that of the gradient norm before it.
+        is_too_large: whether its optimizer would overflow on its finite gradients.
+        keeps_batch: whether it is the applied spike whose batch was set aside.
     """
 
     number: int
@@ -164,13 +178,18 @@ class Reading(NamedTuple):
     gradients: np.ndarray
     weights: np.ndarray
     state: np.ndarray
+    spikes: int = 0
+    peak: float = 1.0
+    is_too_large: bool = False
+    keeps_batch: bool = False
 
     @staticmethod
     def parse(record: np.ndarray, weights: int) -> Reading:
         """Reads the vector that `check.record_of` has made for so many `weights`."""
         number, bad, alarm, skipped, loss, rate, scale, gradient_scale = record[:8].tolist()
+        spikes, peak, is_too_large, keeps_batch = record[8:12].tolist()
         with np.errstate(all="ignore"):
-            norms = np.sqrt(2 * record[8:])
+            norms = np.sqrt(2 * record[12:])
             gradients = norms[:weights] / gradient_scale
         return Reading(
             number=int(number),
@@ -184,18 +203,27 @@ class Reading(NamedTuple):
             gradients=gradients,
             weights=norms[len(norms) - weights :],
             state=norms[weights : len(norms) - weights],
+            spikes=int(spikes),
+            peak=peak,
+            is_too_large=bool(is_too_large),
+            keeps_batch=bool(keeps_batch),
         )
 
     @staticmethod
     def of_spoiled_state(number: int, variables: int) -> Reading:
         """The reading for a step that Python has found to spoil so many `variables`."""
-        record = [number, True, True, True, 0, 0, 1, 1, *[np.nan] * variables]
+        record = [number, True, True, True, 0, 0, 1, 1, 0, 1, 0, 0, *[np.nan] * variables]
         return Reading.parse(np.array(record, np.float64), weights=0)
 
     @property
     def norm(self) -> float:
         """The global norm of the gradients."""
         return total_norm(self.gradients)
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether all was finite, and only the size of its gradients is at issue."""
+        return bool(self.spikes) or self.is_too_large
 
     @property
     def has_spoiled_weights(self) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
+import os
 import threading
 import time
 import weakref
@@ -17,11 +19,12 @@ from .._core.records import Told
 from .._live import flushing, pausing
 from .._live.sink import Sink
 from .._measure import host
-from .decide import findings
+from .._tf import tf
+from .decide import findings, samples
 from .decide.monitor import Course, Decision, Monitor
 from .guarding import warn_on_error
-from .output import attempts, logs
-from .replay import budget
+from .output import attempts, logs, saving
+from .replay import budget, origins
 from .replay.diagnose import Diagnose
 from .stores import Stores
 from .types import UPDATE, Aftermath, Description, Diagnosis, Position, Reading, Sources
@@ -60,6 +63,7 @@ class Watcher:
         self._finding: Finding | None = None
         self._arrivals: collections.deque[float] = collections.deque(maxlen=3)
         """When the latest readings came."""
+        self._searched: object = None
         self._named: set[str] = set()
         """The variables that are known to have been left spoiled."""
         self._verdict: ledger.Diverged | None = None
@@ -69,10 +73,12 @@ class Watcher:
         """Runs before each step. Before the first, it has `measure` give the weights' norms."""
         if description.has_other_workers and description.options.bad_update != "apply":
             ledger.collect()  # a worker that stopped later than the others would wait for them
-        elif self._monitor.wants_prompt_readings():
+        elif self._monitor.wants_prompt_readings() or (
+            self._finding and _saves_batches(description)
+        ):
             ledger.collect()
         pausing.pause_if_asked()
-        self.stop_if_diverged()
+        self._raise_any_verdict()
         if self._monitor.first_weights is None:
             norms = measure()
             with self._lock:
@@ -108,6 +114,10 @@ class Watcher:
                 ledger.count_skipped_update()
             if decision.notice:
                 logs.tell(sink, Told(decision.notice, is_elsewhere=True))
+            if decision.spike:
+                self._tell_spike(
+                    sink, decision.spike, diagnose if reading.keeps_batch else Diagnosis
+                )
             if decision.blow_up:
                 logs.announce(sink, Told(decision.blow_up), description.options, Sources())
             if decision.case:
@@ -115,6 +125,12 @@ class Watcher:
                 self._explain(sink, decision.case, replay, look if is_skip else Aftermath)
             if is_skip and description.is_last and not decision.case:
                 self._name_leftovers(sink, _inspect(look))
+            if is_skip and reading.alarm and _saves_batches(description):
+                home = os.fspath(description.options.save_findings or "")
+                with warn_on_error("could not save a skipped batch"):
+                    saving.save_batch(
+                        home, reading.number, lambda: run_replay(diagnose, None).sources
+                    )
             if decision.warning:
                 logs.say(decision.warning)
             if description.leads and is_update:
@@ -136,6 +152,12 @@ class Watcher:
                     self._log.write_histogram(sink, name, histogram, scale, reading.number)
 
     def stop_if_diverged(self) -> None:
+        """Runs after a step and outside any guard, since it may call `on_finding`."""
+        if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
+            ledger.call_on_finding()
+        self._raise_any_verdict()
+
+    def _raise_any_verdict(self) -> None:
         """Raises this optimizer's verdict, or that of a run which its readings went to."""
         reason = self._rearm_if_wanted()
         with self._lock:
@@ -190,7 +212,13 @@ class Watcher:
             is_one_of_several=bool(others),
             aftermath=_inspect(look),
         )
-        self._finding = findings.of_step(case, diagnosis) if diagnose else findings.of_weights(case)
+        if case.position and diagnosis.cause and diagnosis.cause.kind == "batch":
+            case = case._replace(bad_samples=self._bad_samples(case.position))
+        if diagnose:
+            compose = findings.of_spike if case.reading.is_huge else findings.of_step
+            self._finding = compose(case, diagnosis)
+        else:
+            self._finding = findings.of_weights(case)
         cause = None if diagnosis.is_from_elsewhere else findings.cause_of(case, self._finding)
         with self._lock:
             is_new = self._monitor.causes.is_new(cause, time.monotonic() - start)
@@ -200,6 +228,23 @@ class Watcher:
             told = Told(self._finding, case.description.has_other_workers and not diagnose)
             self._finding = logs.announce(sink, told, settings, diagnosis.sources)
         self._name_leftovers(sink, case.aftermath)
+
+    def _bad_samples(self, position: Position) -> list[str]:
+        """Each `fit` has its arrays searched once."""
+        if self._searched is not position.given:
+            self._searched = position.given
+            with warn_on_error("could not search the data for its bad samples"):
+                leaves = [
+                    leaf for pair in position.given for leaf in origins.leaves(*pair, depth=3)
+                ]
+                return list(samples.in_given_arrays(leaves))
+        return []
+
+    def _tell_spike(self, sink: Sink | None, case: findings.Case, diagnose: Diagnose) -> None:
+        diagnosis = run_replay(diagnose)
+        warning = findings.of_spike(case._replace(is_one_of_several=len(_in_use()) > 1), diagnosis)
+        case.history.spike = case.history.spike or dataclasses.replace(warning, inputs=None)
+        logs.announce(sink, Told(warning), case.description.options, diagnosis.sources)
 
     def _step_seconds(self) -> float:
         """The shorter of two steps, since the program may have done other things before one."""
@@ -291,12 +336,18 @@ def among(things: Iterable[object]) -> Watcher | None:
     return max(found, key=Watcher.latest_number, default=None)
 
 
-def run_replay(diagnose: Diagnose, step_seconds: float = 0.0) -> Diagnosis:
+def run_replay(diagnose: Diagnose, step_seconds: float | None = 0.0) -> Diagnosis:
     """Runs `diagnose` while the program is held, since both may need all of a device's memory."""
     within_budget = budget.for_steps_of(step_seconds)
     with warn_on_error("could not name the op"), pausing.program_paused(), within_budget:
         return diagnose()
     return Diagnosis()
+
+
+def _saves_batches(description: Description) -> bool:
+    settings = description.options
+    is_wanted = settings.bad_update == "skip" and settings.save_findings is not None
+    return is_wanted and saving.has_room_for_batches()
 
 
 def _standing(monitor: Monitor, lock: threading.RLock) -> records.Counts:

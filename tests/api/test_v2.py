@@ -115,7 +115,7 @@ def test_nonfinite_values_are_counted_and_said_once(mode, log, said):
         f"safesummary: 'h' is not finite at step 1 in {log.path}: 1 NaN, 2 +Inf and 0 -Inf "
         "out of 4; left them out of the histogram. See nonfinite/h/fraction"
     ]
-    assert safesummary.status() == ({"h": (1, 2, 2, 4, 2, 1)}, {})
+    assert safesummary.status() == safesummary.Status({"h": (1, 2, 2, 4, 2, 1)}, {})
 
 
 @pytest.mark.parametrize("mode", TF2_MODES)

@@ -91,7 +91,7 @@ def test_an_unknown_flag_lists_the_valid_ones():
 
 
 def test_options_come_from_the_environment():
-    show = "import safesummary._core.options as o; print(*o.current()[:4:3])"
+    show = "import safesummary._core.options as o; c = o.current(); print(c.strict, c.stop_after)"
     process = python("-c", show, SAFESUMMARY_STRICT="1", SAFESUMMARY_STOP_AFTER="20")
     assert succeeded(process).stdout == "True 20\n"
     process = python("-c", "import safesummary", SAFESUMMARY_STRITC="1")

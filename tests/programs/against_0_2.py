@@ -47,7 +47,8 @@ status = safesummary.status()
 nonfinite, results["dropped"] = status.nonfinite, status.dropped
 results["nonfinite"] = {tag: list(seen[:3]) for tag, seen in nonfinite.items()}
 results["findings"] = []
-for update, epoch, batch, origin, culprit, layer, file, line, text in status.findings:
+for finding in status.findings:
+    update, epoch, batch, origin, culprit, layer, file, line, text, *_ = vars(finding).values()
     results["findings"].append([update, epoch, batch, origin, culprit, layer, line])
     assert file in (None, __file__) and f"update {update}" in text
 results["records"] = sorted(
@@ -56,7 +57,7 @@ results["records"] = sorted(
     for event in tf.compat.v1.train.summary_iterator(path)
     for value in event.summary.value
     for numbers in [tf.make_ndarray(value.tensor).ravel()[-3:]]
-    if numbers.dtype != object and value.tag != "!nonfinite/tags"  # which follows the timer
+    if numbers.dtype != object and not value.tag.startswith("!")  # which follows the timer
 )
 runs = safesummary.report(logdir).runs
 results["report"] = {run.name: [run.verdict, run.diverged, run.onset_step] for run in runs}

@@ -9,9 +9,9 @@ from safesummary._core import findings, ledger
 
 def test_only_the_first_finding_and_the_latest_few_keep_their_batch(monkeypatch):
     monkeypatch.setattr(findings, "KEPT_BYTES", 250)
-    added = [safesummary.Finding(number, *[None] * 8) for number in range(9)]
+    batch = {"x": np.zeros(100, np.uint8)}, None
+    added = [safesummary.Finding(number, inputs=batch) for number in range(9)]
     for finding in added:
-        finding.inputs = ({"x": np.zeros(100, np.uint8)}, None)
         ledger.add_finding(finding)
     kept = safesummary.status().findings
     assert list(kept) == added
@@ -33,3 +33,13 @@ def test_a_verdict_on_a_logged_one_waits_for_its_run():
     ledger.stop("healthy")
     with pytest.raises(safesummary.Diverged, match="It began with 'loss' at step 3 in dead"):
         ledger.stop("dead")
+
+
+def test_the_status_prints_all_that_it_holds_but_a_batch():
+    ledger.add_finding(safesummary.Finding(7, where="predict", inputs=np.array([b"personal"])))
+    ledger.add_finding(safesummary.Finding(9, kind="spike"))
+    ledger.count_skipped_update()
+    shown = repr(safesummary.status())
+    assert "findings=(Finding(update=7" in shown and "where='predict'" in shown
+    assert "warnings=(Finding(update=9" in shown and "skipped_updates=1" in shown
+    assert "personal" not in shown

@@ -95,7 +95,9 @@ def test_a_sustained_blow_up_gives_one_warning(monitor):
     sizes = [1.0] * 6 + [1e6] * 9
     decisions = [monitor.observe(APPLY, reading(n, weight=x)) for n, x in enumerate(sizes, 1)]
     (warning,) = filter(None, (decision.blow_up for decision in decisions))
-    assert warning.text.startswith("training has been blowing up for 5 updates, though update 11 is")
+    assert warning.text.startswith(
+        "training has been blowing up for 5 updates, though update 11 is"
+    )
 
 
 def test_skips_are_counted_aloud_each_time_that_they_have_doubled(monitor):

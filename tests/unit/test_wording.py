@@ -1,5 +1,6 @@
 """From a diagnosis, written out as plain data, to the words of a finding."""
 
+import dataclasses
 import inspect
 
 import numpy as np
@@ -39,7 +40,16 @@ def test_an_op_of_the_backward_pass_is_named_by_its_forward_op():
           The result is bad only in row 1 of 2.
           The batch and the loss were finite.
     """)
-    assert found[:8] == (3, 1, 3, "backward", "Sqrt", "distance", "/project/model.py", 41)
+    assert dataclasses.astuple(found)[:8] == (
+        3,
+        1,
+        3,
+        "backward",
+        "Sqrt",
+        "distance",
+        "/project/model.py",
+        41,
+    )
     assert found.inputs[0] is batch
 
 

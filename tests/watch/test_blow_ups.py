@@ -17,11 +17,11 @@ def test_one_update_is_enough_to_show_a_rate_that_is_too_high():
 
 
 @tf2
-def test_a_blow_up_that_one_batch_began_names_that_batch():
+def test_a_blow_up_that_one_batch_began_names_that_update():
     step = stepper(tf.square, optimizer=keras.optimizers.SGD(0.01))
     for scale in (1, 1, 1, 1, 1e12, 1):
         step(np.float32(scale) * ONES)
-    holds("look at the batch of update 5.")
+    holds("That began with one gradient of norm N at update 5, where none had been over")
     assert "too high" not in text()
 
 

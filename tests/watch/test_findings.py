@@ -1,6 +1,7 @@
 """What a finding says, word for word, and where it goes."""
 # ruff: noqa: E501
 
+import dataclasses
 import inspect
 import pickle
 import threading
@@ -53,7 +54,9 @@ def test_a_finding_reaches_the_terminal_the_status_the_log_and_the_report(log, c
     status = safesummary.status()
     dropped = status.dropped
     (finding,) = status.findings
-    assert finding[:6] == (3, 1, 3, "backward", "Sqrt", "planted") and not dropped
+    assert (
+        dataclasses.astuple(finding)[:6] == (3, 1, 3, "backward", "Sqrt", "planted") and not dropped
+    )
     assert pickle.loads(pickle.dumps(finding)) == finding
     assert f"safesummary: {finding.text}\n" in capfd.readouterr().err
     block = "\n".join("    " + line for line in finding.text.split("\n"))

@@ -49,7 +49,14 @@ def test_a_bad_batch_is_named_and_the_results_are_stocks(way, where):
     assert not safesummary.status().findings
     found += [call(watching, where, x) for _ in range(2)]
     holds("its batch 4", "x has NaN in row 1, in column 2")
-    assert (finding().where, *list(vars(finding()).values())[:5]) == (where, 0, None, None, "batch", "x")
+    assert (finding().where, *list(vars(finding()).values())[:5]) == (
+        where,
+        0,
+        None,
+        None,
+        "batch",
+        "x",
+    )
     safesummary.uninstall()
     stock = model(**WAYS[way])
     np.testing.assert_array_equal(found, [call(stock, where, each) for each in (table(14), x, x)])

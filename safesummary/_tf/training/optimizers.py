@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple, Sequence
 
 from tensorflow.compat import v2 as tf
 
@@ -16,6 +16,26 @@ _SETTINGS = (
     *("epsilon", "momentum", "rho", "beta_1", "beta_2", "beta1", "beta2", "weight_decay"),
     *("initial_accumulator_value", "clipnorm", "global_clipnorm", "clipvalue"),
 )
+_SQUARING = ("adam", "nadam", "rmsprop", "adagrad", "adadelta", "adafactor", "ftrl", "lamb")
+
+
+class Limit(NamedTuple):
+    """The largest norm that has a finite square: of each gradient, or of all if it `is_global`."""
+
+    norm: float
+    is_global: bool
+
+
+def limit(optimizer: Optimizer, dtypes: Sequence[tf.DType]) -> Limit | None:
+    """None if it copes with any finite gradient. Healthy ones can pass the limit of float16."""
+    known = settings(optimizer)
+    kinds = [kind.__name__.lower() for kind in type(innermost(optimizer)).__mro__]
+    squares = any(kind.startswith(_SQUARING) and not kind.startswith("adamax") for kind in kinds)
+    is_global = "global_clipnorm" in known
+    if "clipvalue" in known or not (squares or is_global or "clipnorm" in known):
+        return None
+    widest = tf.float64 if tf.float64 in dtypes else tf.float32
+    return Limit(float(widest.max) ** 0.5, is_global)
 
 
 def weights_of(optimizer: Optimizer) -> list[Weight]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
@@ -20,7 +21,7 @@ from ..types import (
     Position,
     Reading,
 )
-from . import wording
+from . import samples, wording
 from .history import History
 from .phrases import quoted
 from .wording import Culprit
@@ -40,6 +41,7 @@ class Case(NamedTuple):
             each with the number of that update.
         is_one_of_several: whether the program has other optimizers.
         aftermath: how things stand now, if it was skipped.
+        bad_samples: sentences on where the arrays that `fit` was given are not finite.
     """
 
     description: Description
@@ -53,6 +55,7 @@ class Case(NamedTuple):
     spoiled_by_others: Mapping[int, int] = {}
     is_one_of_several: bool = False
     aftermath: Aftermath = Aftermath()
+    bad_samples: Sequence[str] = ()
 
 
 def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
@@ -67,7 +70,25 @@ def of_step(case: Case, diagnosis: Diagnosis) -> Finding:
         lines += _since_when(case, diagnosis, culprit.name)
     elif culprit.origin not in ("batch", "weights"):
         lines += _lead_up(case, diagnosis)
+    if culprit.origin == "batch":
+        lines += case.bad_samples
     return _finding(case, culprit, lines, diagnosis)
+
+
+def of_spike(case: Case, diagnosis: Diagnosis) -> Finding:
+    """The warning for an update whose gradients were finite but huge."""
+    lines = list(wording.huge_gradients(case.description, case.reading))
+    # Without a loss, the step's inputs are gradients that were computed elsewhere.
+    extreme = samples.extreme(diagnosis.sources.batch) if case.description.has_loss else None
+    lines += extreme[1:] if extreme else ()
+    if not case.reading.skipped:
+        lines.append(
+            "The update was applied. Clip the gradients, or leave it out with --skip-spikes."
+        )
+    finding = _finding(
+        case, Culprit("batch", extreme[0]) if extreme else Culprit(), lines, diagnosis
+    )
+    return dataclasses.replace(finding, kind=findings.SPIKE)
 
 
 def of_weights(case: Case) -> Finding:
@@ -80,6 +101,7 @@ def of_weights(case: Case) -> Finding:
         return _finding(case, Culprit(), lines, Diagnosis())
     if case.history.has_grown():
         lines += case.history.sentences()
+    lines += case.history.about_the_spike()
     return _finding(case, Culprit("optimizer", name), lines, Diagnosis())
 
 
@@ -96,7 +118,11 @@ def of_update_by_hand(description: Description, reading: Reading, diagnosis: Dia
 
 def cause_of(case: Case, finding: Finding) -> Hashable:
     """What two findings share if they have one cause. Huge weights overflow now here, now there."""
-    if finding.origin in ("forward", "backward", "unknown") and case.history.has_blown_up():
+    if (
+        finding.kind == findings.NOT_FINITE
+        and finding.origin in ("forward", "backward", "unknown")
+        and case.history.has_blown_up()
+    ):
         return "blown up"
     return findings.cause_of(finding)
 
@@ -116,7 +142,9 @@ def of_blow_up(case: Case) -> Finding:
         f"training has been blowing up for {blowup.SUSTAINED} updates, "
         f"though update {case.reading.number} is still finite."
     )
-    text = "\n  ".join(map(tags.printable, [opening, *case.history.sentences()]))
+    text = "\n  ".join(
+        map(tags.printable, [opening, *case.history.sentences(), *case.history.about_the_spike()])
+    )
     epoch, batch = case.position[:2] if case.position else (None, None)
     return Finding(case.reading.number, epoch, batch, text=text, kind=findings.BLOW_UP)
 
@@ -180,6 +208,7 @@ def _lead_up(case: Case, diagnosis: Diagnosis) -> Iterator[str]:
         yield from case.history.sentences(now, has_other_cause=bool(large) or has_leapt)
     if has_grown:
         yield from wording.float16_epsilon(case.description)
+    yield from case.history.about_the_spike()
 
 
 def _since_when(case: Case, diagnosis: Diagnosis, name: str) -> Iterator[str]:
@@ -220,6 +249,10 @@ def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosi
 def _headline(case: Case) -> str:
     reading = case.reading
     update = _name_of_update(case)
+    if reading.is_too_large:
+        return f"{update} has gradients that are finite, but too large for its optimizer."
+    if reading.spikes:
+        return f"{update} has a spike in its gradients."
     if case.description.stage == GRADIENTS:
         return f"a batch for {update} is not finite."
     if case.description.stage == LATE_STATE:

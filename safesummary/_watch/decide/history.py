@@ -6,6 +6,7 @@ import statistics
 from typing import Iterator, NamedTuple
 
 from ..._core import blowup
+from ..._core.findings import Finding
 
 _MOST_POINTS = 120
 _UNTHINNED = 20
@@ -38,6 +39,10 @@ class History:
         """The norm of the weights before the first update."""
         self.points: list[Point] = []
         """Oldest first. The older they are, the fewer are kept."""
+        self.spike: Finding | None = None
+        """The first that was applied."""
+        self._calm_loss: float | None = None
+        """The usual loss before the first warning."""
         self._highest_rate = 0.0
         self._leap: tuple[float, Point] | None = None
         """The latest leap of the learning rate: from where, and at which update."""
@@ -118,6 +123,26 @@ class History:
         now = self.usual_loss()
         return before is not None and now is not None and 0 <= now < before / _FAR
 
+    def note_warning(self, since: int) -> None:
+        """`since` is the number of the update with which the trouble began."""
+        if self._calm_loss is None and self.points:
+            self._calm_loss = self.usual_loss(until=max(since - 1, self.points[0].number))
+
+    def is_set_back(self) -> bool:
+        """Whether the loss is still far above that from before, even beside the first loss."""
+        now = self.usual_loss()
+        if self._calm_loss is None or now is None:
+            return False
+        margin = max((_FAR - 1) * abs(self._calm_loss), abs(self.points[0].loss or 0) / _FAR**2)
+        return now > self._calm_loss + margin
+
+    def about_the_spike(self) -> Iterator[str]:
+        if self.spike:
+            culprit = (
+                f", where {self.spike.culprit} had an extreme value" if self.spike.culprit else ""
+            )
+            yield f"The gradients first had a spike at update {self.spike.update}{culprit}."
+
     def usual_loss(self, until: float = float("inf")) -> float | None:
         """The median over the last few updates up to that number."""
         known = (each for each in self.points if each.number <= until)
@@ -159,6 +184,8 @@ class History:
         """Why the weights blew up from the point at `onset` on, as far as the evidence goes."""
         first = self.points[onset]
         loss = self.points[-1].loss
+        before = [point.gradients for point in self.points[:onset]]
+        was_calm = len(before) > 2 and max(before) <= _FAR * max(before[0], 1)
         if loss is not None and -loss >= blowup.FACTOR:
             yield f"The loss had fallen to {loss:.3g}, so it seems to have no lower bound."
             yield "Look at its sign, and at its targets: a cross-entropy needs them from 0 to 1."
@@ -168,7 +195,14 @@ class History:
                 f"The learning rate is too high: it leapt from {earlier:.3g} to {leapt.rate:.3g} "
                 f"at update {leapt.number}."
             )
-        elif not has_other_cause and self._has_overshot(onset):
+        elif was_calm and not self.spike and blowup.has_blown_up(first.gradients, [max(before)]):
+            yield (
+                f"That began with one gradient of norm {first.gradients:.3g} at update "
+                f"{first.number}, where none had been over {max(before):.3g}."
+            )
+        elif not (has_other_cause or (self.spike and self.spike.culprit)) and self._has_overshot(
+            onset
+        ):
             yield "That happens when the learning rate is too high for the model and its data."
 
     def _has_overshot(self, onset: int) -> bool:

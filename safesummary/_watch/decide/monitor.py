@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from ..._core import tags
+from ..._core import blowup, tags
 from ..._core.findings import Finding
 from ..._core.records import Counts
 from ..types import GRADIENTS, UPDATE, Description, Position, Reading, total_norm
@@ -32,6 +32,7 @@ class Decision(NamedTuple):
         case: the update that is now to get a finding. It may be that of an earlier reading.
         needs_replay: whether that update has set evidence aside, from which to diagnose it.
         notice: for a worker that skipped because another one did.
+        spike: the first update that was applied with one.
         blow_up: the warning of one.
         is_lost: whether the reading counts as one more update that was not applied.
         warning: a message for the terminal.
@@ -42,6 +43,7 @@ class Decision(NamedTuple):
     case: Case | None = None
     needs_replay: bool = False
     notice: Finding | None = None
+    spike: Case | None = None
     blow_up: Finding | None = None
     is_lost: bool = False
     warning: str | None = None
@@ -118,6 +120,7 @@ class Monitor:
         self._history = History()
         self._identities: Sequence[Sequence[int]] = ()
         self._has_warned = False
+        self._has_told_a_spike = False
         self._has_finding = False
         self._is_row_explained = False
         """Whether a step of the current row of skips has been replayed."""
@@ -152,6 +155,10 @@ class Monitor:
             self._is_row_explained &= self._skips.in_a_row != 1
         case = self._inquire(description, reading, position, now)
         decision = Decision({}, case=case, needs_replay=case is not None and case.reading.alarm)
+        if reading.spikes and not (reading.bad or reading.skipped or self._has_told_a_spike):
+            self._has_told_a_spike = True
+            self._history.note_warning(reading.number)
+            decision = decision._replace(spike=self._case(description, reading, position))
         if not is_counted:
             return decision
         is_first_sound = math.isfinite(reading.norm) and not (self._history.points or reading.bad)
@@ -193,6 +200,7 @@ class Monitor:
             loss=self._history.usual_loss() if is_finite else None,
             in_a_row=self._skips.in_a_row,
             is_finite=is_finite,
+            is_set_back=self._history.is_set_back(),
             blown_up_at=since.time if since and not self._history.has_learnt_since(since) else None,
         )
 
@@ -200,6 +208,7 @@ class Monitor:
         """What has been told so far is told again, if it recurs."""
         self.causes = Causes()
         self._has_warned = False
+        self._has_told_a_spike = False
         self._inquiry.wants_evidence |= self._inquiry.is_closed
 
     def wants_prompt_readings(self) -> bool:
@@ -300,7 +309,8 @@ class Monitor:
         if mode == "stop" and reading.skipped:
             if description.keeps_update:
                 return f"the step of update {reading.number} wrote NaN or Inf to a variable."
-            return f"update {reading.number} was not finite, and was not applied."
+            fault = "had huge gradients" if reading.is_huge else "was not finite"
+            return f"update {reading.number} {fault}, and was not applied."
         if mode != "apply" and description.stage == UPDATE and reading.has_spoiled_weights:
             return f"after update {reading.number} the weights themselves are not finite."
         # A worker that only follows another has nothing to explain, and must stop when that does.
@@ -324,6 +334,11 @@ class Monitor:
         is_skip = reading.skipped and description.options.bad_update == "skip"
         if not is_skip or description.repeats:
             return None
+        if reading.spikes == blowup.MOST_SPIKES and not reading.is_too_large:
+            return (
+                f"the last {reading.spikes} updates were all spikes, so from now on a gradient "
+                f"norm of {reading.norm:.3g} counts as normal."
+            )
         if self._skips.in_a_row == LONG_ROW and not self._is_stuck():
             return f"{self._row(description)} The run stops if that reaches {MOST_SKIPS:,}."
         if not self._skips.is_time_to_tell():
@@ -359,4 +374,6 @@ class Monitor:
         if not self._history.is_sustained():
             return None
         self._has_warned = True
+        since = self._history.blown_up_since()
+        self._history.note_warning(since.number if since else reading.number - blowup.SUSTAINED + 1)
         return findings.of_blow_up(self._case(description, reading, position))

@@ -15,6 +15,7 @@ from .phrases import at_code, at_op, bad_places, by_number, kinds, listed, quote
 
 _LARGE = 100
 """Inputs are rarely meant to be larger, so beside an overflow such a batch is pointed out."""
+_MOST = 0.8
 _FLOAT16_NORMAL = 6.2e-5
 ELSEWHERE = "see the findings of the other workers"
 _SHUFFLED = "Rows count within this batch, so shuffled data has them elsewhere."
@@ -143,6 +144,19 @@ def spoiled_by_optimizer(description: Description, reading: Reading) -> Iterator
     if constrained:
         opening = f"The update ends with the constraint of '{constrained[0]}',"
         yield from at_code(opening, description.constraints[constrained[0]])
+
+
+def huge_gradients(description: Description, reading: Reading) -> Iterator[str]:
+    peak = f", where the recent peak was {reading.peak:.3g}" if reading.spikes else ""
+    yield f"Their norm is {reading.norm:.3g}{peak}."
+    order = np.argsort(-reading.gradients)
+    shares = np.cumsum((reading.gradients[order] / reading.norm) ** 2)
+    largest = order[: np.searchsorted(shares, _MOST) + 1]
+    yield f"Most of that is in {quoted(description.names[index] for index in largest)}."
+    if reading.is_too_large:
+        clips = any("clipnorm" in name for name in description.settings)
+        user = "the clipping" if clips else description.optimizer
+        yield f"The square of that would overflow in {user}."
 
 
 def float16_epsilon(description: Description) -> Iterator[str]:

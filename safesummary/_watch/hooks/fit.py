@@ -18,7 +18,7 @@ from ..types import Position
 from . import late_options
 from .fit_logs import EpochLogs, Logs
 
-_ARGUMENTS = {"epochs": 3, "class_weight": 9}
+_ARGUMENTS = {"x": 0, "y": 1, "epochs": 3, "class_weight": 9, "sample_weight": 10}
 """The position of each among those of `fit`."""
 
 
@@ -53,7 +53,8 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
         by_position = {name: args[at] for name, at in _ARGUMENTS.items() if at < len(args)}
         given = {"epochs": 1, **by_position, **kwargs}
         epochs = int(given["epochs"]) if isinstance(given["epochs"], numbers.Integral) else None
-        start = Position(0, 0, given.get("class_weight") is not None, epochs, where)
+        data = [(name, given.get(name)) for name in ("x", "y", "sample_weight")]
+        start = Position(0, 0, given.get("class_weight") is not None, epochs, where, data)
         running = _Fit(model, where, start)
         _this_thread.fit = running
         try:
@@ -70,6 +71,7 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
             raise
         finally:
             _this_thread.fit = outer
+            data.clear()  # a position can outlive the call
     _stop_if_diverged(model)
     return history
 
@@ -96,6 +98,7 @@ def train_on_batch(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: 
     if options.current().bad_update == "stop":
         ledger.collect()  # the call has already waited for the device, to return its loss
         _stop_if_diverged(model)
+    ledger.call_on_finding()
     return result
 
 

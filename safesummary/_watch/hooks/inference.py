@@ -6,6 +6,7 @@ import threading
 import weakref
 from typing import Any, Callable, NamedTuple, Sequence
 
+from ..._core import ledger
 from ..._tf import tf
 from ..._tf.training import keras_calls
 from ..decide.outside_training import EVALUATE, PREDICT, VALIDATION, Occasion
@@ -82,10 +83,12 @@ def _watch(where: str, model: Any, proceed: Callable[[], Any]) -> Any:
     _this_thread.call = call
     with call.inference.in_a_slot():
         try:
-            return proceed()
+            result = proceed()
         finally:
             _this_thread.call = outer
             _end_call(call)
+    ledger.call_on_finding()
+    return result
 
 
 def _end_call(call: _Call) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
-from ..._core import options
+from ..._core import ledger, options
 from ..._tf import tf
 from ..guarding import is_wanted, undoing, warn_on_error
 from ..replay import origins
@@ -24,7 +24,9 @@ def run(
     if inference.is_running() and len(args) == 1:
         return inference.run_step(proceed, split, args[0])
     if tf.executing_eagerly():
-        return _run_eagerly(proceed)
+        result = _run_eagerly(proceed)
+        ledger.call_on_finding()
+        return result
     if fit.running_epoch() and len(args) == 1:
         with warn_on_error("cannot name the inputs"):
             origins.note_given_batches(split(args[0]))

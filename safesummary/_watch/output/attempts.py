@@ -67,6 +67,7 @@ class Attempt:
             counts = counts._replace(
                 loss=now[0].loss,
                 in_a_row=max(each.in_a_row for each in now),
+                is_set_back=any(each.is_set_back for each in now),
                 is_finite=all(each.is_finite for each in now),
                 blown_up_at=min(filter(None, (each.blown_up_at for each in now)), default=None),
             )

@@ -2,20 +2,75 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import itertools
 import os
 import shutil
+import time
 import zipfile
-from typing import Iterable
+from typing import Callable, Iterable, Mapping
 
 import numpy as np
 
 from ..._core import ledger, tags
 from ..._core.guard import explain
+from ..decide import samples
 from ..types import Sources
 
 MOST_SAVED = 3
 """A process saves no more findings than this, so that a sweep cannot fill the disk."""
+MOST_BYTES = 64 << 20
+MOST_SECONDS = 10.0
+"""The batches of further skipped steps are saved until they have cost one of these."""
+
+
+class _Batches:
+    """What has been saved of them, since the last `reset()`."""
+
+    def __init__(self) -> None:
+        self.seen: set[bytes] = set()
+        self.bytes = 0
+        self.seconds = 0.0
+
+
+@functools.lru_cache(maxsize=1)
+def _batches(generation: int) -> _Batches:
+    return _Batches()
+
+
+def has_room_for_batches() -> bool:
+    spent = _batches(ledger.generation())
+    return spent.bytes < MOST_BYTES and spent.seconds < MOST_SECONDS
+
+
+def save_batch(home: str, update: int, fetch: Callable[[], Sources]) -> None:
+    """Saves a skipped step's inputs, cut to their bad rows, unless those have been saved before."""
+    spent = _batches(ledger.generation())
+    start = time.monotonic()
+    arrays = _new_rows(fetch().batch)
+    spent.bytes += sum(array.nbytes for array in arrays.values())
+    if arrays and spent.bytes <= MOST_BYTES:
+        os.makedirs(home, exist_ok=True)
+        _write(os.path.join(_new_directory(home, update), "batch.npz"), arrays)
+    spent.seconds += time.monotonic() - start
+    if not has_room_for_batches():
+        limits = f"{MOST_BYTES >> 20} MB or {MOST_SECONDS:.0f} s"
+        ledger.say(f"saving skipped batches has reached its limit of {limits} at update {update}.")
+
+
+def _new_rows(batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The same bad samples come again in each epoch, and in other company."""
+    arrays = _unique(batch.items())
+    rows = samples.bad_rows(arrays)
+    if rows is not None:
+        arrays = {name: array[rows] for name, array in arrays.items()}
+    parts = [arrays.values()] if rows is None else zip(*arrays.values())
+    digests = {hashlib.sha256(b"".join(x.tobytes() for x in part)).digest() for part in parts}
+    seen = _batches(ledger.generation()).seen
+    is_new = not digests <= seen
+    seen.update(digests)
+    return arrays if is_new else {}
 
 
 def save(home: str, update: int, text: str, sources: Sources) -> str:
@@ -42,6 +97,7 @@ def save(home: str, update: int, text: str, sources: Sources) -> str:
         if directory:
             shutil.rmtree(directory, ignore_errors=True)
         return "\n  " + tags.printable(f"It could not be saved in {home} ({explain(error)}).")
+    _new_rows(sources.batch)  # which are now known
     saved = ", ".join(["finding.txt", *(f"{name}.npz" for name in files)])
     return "\n  " + tags.printable(f"Saved in {os.path.abspath(directory)}: {saved}.")
 

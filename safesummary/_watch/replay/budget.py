@@ -33,10 +33,10 @@ _this_thread = _ThisThread()
 
 
 @contextlib.contextmanager
-def for_steps_of(seconds: float) -> Iterator[None]:
-    """Starts the clock, for a program whose step takes so many `seconds`."""
+def for_steps_of(seconds: float | None) -> Iterator[None]:
+    """Starts the clock for steps of so many `seconds`. With None, only the sources are wanted."""
     _this_thread.began = time.monotonic()
-    _this_thread.seconds = max(SECONDS, STEPS * seconds)
+    _this_thread.seconds = -1.0 if seconds is None else max(SECONDS, STEPS * seconds)
     try:
         yield
     finally:

@@ -46,8 +46,10 @@ def of_graph(
     `given` is as for `Replay.run_plan`.
     """
     sources = _sources(plan, given)
+    if not suspects:
+        return Diagnosis(sources=sources)
     is_captured = (x.op.type == "Placeholder" and x.name not in given for _, x in suspects)
-    if suspects and all(is_captured):  # by a branch or a function, from the graph around it
+    if all(is_captured):  # by a branch or a function, from the graph around it
         return UNSEEN
     # The backward pass may have spoiled many gradients, and the earliest is closest to the cause.
     ordered = sorted(suspects, key=_order_in_the_graph)

@@ -59,6 +59,12 @@ class ReplayPlan(NamedTuple):
     """What the user calls each tensor of the batch, by the tensor's name."""
     compiled: bool
 
+    def floats_of_the_batch(self) -> list[Source]:
+        def is_given(source: Source) -> bool:
+            return source.key in self.input_names or source.tensor.op.type.startswith(ITERATORS)
+
+        return [each for each in self.sources if is_given(each) and each.spec.dtype.is_floating]
+
 
 def make(graph: Graph, checked: Sequence[object], weights: Sequence[Variable]) -> ReplayPlan:
     """The plan for those `checked` values that are tensors of `graph`."""

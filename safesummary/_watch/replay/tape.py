@@ -81,11 +81,8 @@ class TapedStep:
 
     def sources(self) -> Sources:
         held = reversed(list(self._variables.items()))
-        return Sources(
-            inputs=lineage.as_arrays(self._arguments, as_array),
-            batch={name: as_array(value) for name, value in self._batch()},
-            variables={key: (name, as_array(value)) for key, (name, value) in held},
-        )
+        kept = {key: (name, as_array(value)) for key, (name, value) in held}
+        return _as_sources(self._arguments)._replace(variables=kept)
 
     def run(self, replay: Replay, wanted: Sequence[int]) -> Mapping[int, Value]:
         """The values of the tensors with the `wanted` numbers. Any other goes at its last use."""
@@ -120,6 +117,17 @@ class TapedStep:
                     if _is_same(value, tensor):
                         return lineage.source(tensor, kind, name)
         return lineage.source(tensor, "constant")
+
+
+def batch_of(recording: Recording) -> Sources:
+    """The batch alone. Call this too while the user's function is still running."""
+    return _as_sources(_arguments(recording))
+
+
+def _as_sources(arguments: dict[str, Any]) -> Sources:
+    leaves = (pair for name, part in arguments.items() for pair in _arrays(name, part))
+    batch = {name: as_array(value) for name, value in leaves}
+    return Sources(lineage.as_arrays(arguments, as_array), batch)
 
 
 def _results(

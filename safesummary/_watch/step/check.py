@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from ..._core import blowup, options
 from ..._tf import replica_id, tf, xla
 from ..._tf.training import variables
 from ..._tf.types import Tensor
@@ -27,6 +28,7 @@ class Judgement(NamedTuple):
         state: what to store once the update is over. A step that fails then spends no alarm.
         bad: whether this replica found something that is not finite.
         alarm: whether to set the step's evidence aside.
+        keeps_batch: whether to set its batch aside, for the first spike that is applied.
         skip: whether to leave the update out. All replicas agree on that.
         figures: the part of a `Reading` that is known so far.
     """
@@ -34,6 +36,7 @@ class Judgement(NamedTuple):
     state: CheckState
     bad: Tensor
     alarm: Tensor
+    keeps_batch: Tensor
     skip: Tensor
     figures: Tensor
 
@@ -47,6 +50,8 @@ class _Arithmetic(NamedTuple):
     maximum: Callable[[Any, Any], Number]
     join: Callable[[list[Any]], Any]
     sum: Callable[[Any], Number]
+    max: Callable[[Any], Number]
+    where: Callable[[Any, Any, Any], Number]
 
 
 def _in_graph(value: Any) -> Tensor:
@@ -66,13 +71,22 @@ def _in_numpy(value: Any) -> np.float64:
 
 def _arithmetic() -> _Arithmetic:
     if tf.executing_eagerly():
-        return _Arithmetic(_in_numpy, np.isfinite, np.isnan, np.maximum, np.hstack, np.sum)
+        return _Arithmetic(
+            _in_numpy, np.isfinite, np.isnan, np.maximum, np.hstack, np.sum, np.max, np.where
+        )
 
     def join(parts: list[Tensor]) -> Tensor:
         return tf.concat([part if part.shape.rank else part[None] for part in parts], 0)
 
     return _Arithmetic(
-        _in_graph, tf.math.is_finite, tf.math.is_nan, tf.maximum, join, tf.reduce_sum
+        _in_graph,
+        tf.math.is_finite,
+        tf.math.is_nan,
+        tf.maximum,
+        join,
+        tf.reduce_sum,
+        tf.reduce_max,
+        tf.where,
     )
 
 
@@ -90,7 +104,12 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
         iterations = calc.number(0 if update.iterations is None else update.iterations)
         scale = calc.number(1 if update.scale is None else update.scale)
         bad_loss = ~calc.is_finite(loss)
-        bad_gradients = ~calc.is_finite(calc.sum(squares[:count] if update.state else squares))
+        of_gradients = squares[:count] if update.state else squares
+        gradient_scale = calc.number(update.gradient_scale)
+        total = calc.sum(of_gradients)
+        norm = (2 * total) ** 0.5 / gradient_scale
+        has_norm = calc.is_finite(total)
+        bad_gradients = ~has_norm
         overflow = calc.number(bad_gradients)
         strikes = before.strikes
         if update.scale is not None:
@@ -102,7 +121,19 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
         bad_state = ~calc.is_finite(calc.sum(squares[count:])) if update.state else False
         if update.state and update.is_state_excused is not None:
             bad_state &= ~update.is_state_excused
-        bad = calc.number(bad_loss | bad_gradients | bad_state | ~calc.is_finite(rate))
+        is_bad = bad_loss | bad_gradients | bad_state | ~calc.is_finite(rate)
+        is_finite = has_norm & ~is_bad
+        is_spike = is_finite & blowup.is_spike(norm, before.peak, before.applied)
+        is_too_large = False
+        if update.limit and mode != "apply":
+            largest = (2 * calc.max(of_gradients)) ** 0.5 / gradient_scale
+            is_too_large = is_finite & (
+                (norm if update.limit.is_global else largest) > update.limit.norm
+            )
+        skips_spikes = options.current().skip_spikes and mode != "apply"
+        bad = calc.number(
+            is_bad | is_too_large | is_spike if skips_spikes else is_bad | is_too_large
+        )
         refused = calc.number(bad_state) if update.is_unapplied else bad
     if mode == "apply":
         refused = calc.number(0)
@@ -116,17 +147,26 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
     with on_host():
         alarm = (bad > 0) & (before.alarmed < 1)
         skipped = calc.maximum(calc.number(refused > 0), before.halted)
+        spikes = (before.spikes + 1) * calc.number(is_spike)
+        is_applied = is_finite & (skipped < 1) & update.is_for_optimizer
+        is_new_normal = (spikes >= blowup.MOST_SPIKES) & (calc.number(is_too_large) < 1)
+        keeps_batch = is_spike & (bad < 1) & (before.spiked < 1)
+        peak = blowup.next_peak(norm, before.peak, calc.maximum)
         after = CheckState(
             number=calc.maximum(before.number, iterations) + 1,
             strikes=strikes,
             scale=scale,
             alarmed=calc.maximum(before.alarmed, bad),
             halted=skipped if mode == "stop" else before.halted,
+            peak=calc.where(is_applied | is_new_normal, peak, before.peak),
+            applied=before.applied + calc.number(is_applied),
+            spikes=spikes * calc.number(spikes < blowup.MOST_SPIKES),
+            spiked=before.spiked + calc.number(keeps_batch),
         )
         flags = [bad, calc.number(alarm), skipped]
-        gradient_scale = calc.number(update.gradient_scale)
-        figures = calc.join([after.number, *flags, loss, rate, scale, gradient_scale, squares])
-        return Judgement(after, bad > 0, alarm, skipped > 0, figures)
+        sizes = [spikes, before.peak, calc.number(is_too_large), calc.number(keeps_batch)]
+        figures = [after.number, *flags, loss, rate, scale, gradient_scale, *sizes, squares]
+        return Judgement(after, bad > 0, alarm, keeps_batch, skipped > 0, calc.join(figures))
 
 
 def record_of(update: Update, judgement: Judgement) -> Tensor:

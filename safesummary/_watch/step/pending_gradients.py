@@ -21,7 +21,7 @@ from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
 from ..replay.diagnose import Diagnose
 from ..stores import Stores
-from ..types import Aftermath, Description, Diagnosis, Position, Reading
+from ..types import Aftermath, Description, Diagnosis, Position, Reading, Sources
 from ..watcher import Look, Watcher
 from . import state
 from .journal import Journal
@@ -44,9 +44,14 @@ class BadGradients(NamedTuple):
 
 
 class Taped(NamedTuple):
-    """What an eager step's update must know of its last tape."""
+    """What an eager step's update must know of its last tape.
+
+    Attributes:
+        sources: its batch, if its gradients may be a spike.
+    """
 
     loss: Tensor | None
+    sources: Sources = Sources()
 
 
 class Waiting(NamedTuple):

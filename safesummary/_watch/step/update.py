@@ -44,6 +44,8 @@ class Update(NamedTuple):
         iterations: how many updates the optimizer says it has made.
         scale: the loss scale, if it is dynamic.
         gradient_scale: the factor that is still in the gradients.
+        limit: the norm at which the optimizer overflows, if it squares the gradients.
+        is_for_optimizer: whether an optimizer has these gradients. Only those can be a spike.
         is_unapplied: whether the program may yet repair these gradients or throw them away. The
             step is then refused only for its `state`.
     """
@@ -58,6 +60,8 @@ class Update(NamedTuple):
     iterations: Tensor | None = None
     scale: Tensor | None = None
     gradient_scale: Tensor | float = 1.0
+    limit: optimizers.Limit | None = None
+    is_for_optimizer: bool = False
     is_unapplied: bool = False
 
     @property
@@ -97,6 +101,8 @@ def of_optimizer(
         iterations=optimizers.iterations(optimizer) if global_step is None else global_step,
         scale=scale,
         gradient_scale=optimizers.gradient_scale(optimizer, scale),
+        limit=optimizers.limit(optimizer, [gradient.dtype for gradient in gradients]),
+        is_for_optimizer=True,
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from ...._core import options
+from ...._core import blowup, options
 from ...._live import destination
 from ...._tf import private_variables, replica_id, tf
 from ...._tf.training import variables
@@ -68,6 +68,8 @@ class EagerStep:
         self.written_outside: weakref.WeakValueDictionary[int, Variable]
         self.written_outside = weakref.WeakValueDictionary()
         self._tally = EagerTally()
+        self._usual_norms: dict[int, float] = {}
+        """That of the gradients of late, by the `id` of their first weight."""
         self._open_tapes = 0
         self._replicas_in_optimizer: set[int] = set()
         self._writes_late = True
@@ -203,6 +205,16 @@ class EagerStep:
         if self._is_bounded or self._journal.by_identity:
             inputs = recording.inputs_behind([*found.gradients, found.loss])
             self._computed_from += [x for x in inputs if variables.size(x) <= _MOST_COMPARED]
+
+    def has_leapt(self, found: Differentiation, norm: float) -> bool:
+        """Whether a tape's gradients come near a spike. Only then is their batch worth finding."""
+        key = id(found.sources[0])
+        usual = self._usual_norms.pop(key, norm)
+        self._usual_norms = {
+            **dict(list(self._usual_norms.items())[-8:]),
+            key: min(norm, 2 * usual + 1),
+        }
+        return norm > max(blowup.FACTOR, usual * blowup.FACTOR**0.5)
 
     def note_bad_tape(self, recording: Recording) -> None:
         self.phase = max(self.phase, Phase.BAD_GRADIENTS)

@@ -16,9 +16,9 @@ from ...._tf.training.optimizers import Optimizer
 from ...._tf.training.variables import Handle, Variable
 from ... import watcher
 from ...guarding import undoing
-from ...replay import diagnose, origins
+from ...replay import diagnose, origins, tape
 from ...replay.recording import Recording
-from ...types import GRADIENTS, STATE, Aftermath, CheckState, Diagnosis, Reading
+from ...types import GRADIENTS, STATE, Aftermath, CheckState, Diagnosis, Reading, Sources
 from .. import by_hand, check, histograms, norms, pending_gradients, progress
 from ..differentiations import Differentiation
 from ..pending_gradients import BadGradients, Taped, Waiting
@@ -40,7 +40,7 @@ def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Var
     step.add_gradients(found, recording)
     loss = None if found.loss is None else tf.stop_gradient(found.loss)
     update = found.as_update()._replace(state=step.judged())
-    suspects = _suspects(update)
+    suspects, norm = _suspects(update)
     bad = None
     if suspects:
         step.note_bad_tape(recording)
@@ -54,16 +54,23 @@ def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Var
     if earlier.first_bad:
         before = earlier.first_bad.reading.weights
         by_hand.announce_if_applied(earlier.first_bad, before, norms.weight_squares(update.weights))
-    pending.add(bool(suspects), bad, Taped(loss))
+    may_spike = not suspects and step.has_leapt(found, norm)
+    pending.add(
+        bool(suspects), bad, Taped(loss, tape.batch_of(recording) if may_spike else Sources())
+    )
     origins.running.batch = ()
 
 
-def _suspects(update: Update) -> list[diagnose.Suspect]:
+def _suspects(update: Update) -> tuple[list[diagnose.Suspect], float]:
+    """What is not finite, and the norm of the gradients."""
     checked = [suspect for suspect in update.checked() if suspect.tensor is not None]
     plain = [suspect for suspect in checked if suspect.kind != STATE]
     checked = [*plain, *(suspect for suspect in checked if suspect.kind == STATE)]
     squares = norms.half_squares([tensor for _, tensor in plain], update.state)
-    return [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)]
+    norm = norms.of(squares[len(plain) - len(update.gradients) : len(plain)].sum())
+    return [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)], float(
+        norm
+    )
 
 
 def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose) -> BadGradients:
@@ -142,7 +149,8 @@ class EagerUpdate:
             return waiting.dated(diagnosis) if waiting.calls > 1 else diagnosis
         if np.isfinite(norms.half_squares(self._update.gradients)).all():
             is_finite = np.isfinite(norms.half_squares([], self._update.state)).all()
-            return Diagnosis() if is_finite else OUTSIDE_THE_TAPE
+            sources = waiting.taped.sources if waiting.taped else Sources()
+            return Diagnosis(sources=sources) if is_finite else OUTSIDE_THE_TAPE
         return _CHANGED if waiting.taped else diagnose.UNSEEN
 
 

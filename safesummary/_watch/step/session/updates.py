@@ -107,7 +107,7 @@ class SessionUpdate:
         self._judgement = check.judge(self.update._replace(loss=loss), before, self.mode)
         with placement.on_host():
             empty = [tf.zeros([0], pack.dtype) for pack in self.evidence.packs]
-            alarm = self._judgement.alarm
+            alarm = self._judgement.alarm | self._judgement.keeps_batch
             self._kept = (
                 list(graphs.cond(alarm, self.evidence.pack, lambda: empty)) if empty else []
             )

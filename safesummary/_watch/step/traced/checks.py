@@ -7,6 +7,7 @@ from typing import Callable
 import numpy as np
 
 from .... import _tf
+from ...._core import options
 from ...._live import pausing, sending
 from ...._live.sink import Sink
 from ...._tf import devices, tf
@@ -47,6 +48,15 @@ class TracedCheck:
         is_wanted = before.alarmed < 1 if placement.avoids_branches() else self.judgement.alarm
         with placement.on_host():
             self.gate = self._evidence.keep_if(is_wanted, self._vectors)
+        # A NaN often follows a spike before Python has heard of that, so each has its own evidence.
+        applies_spikes = update.is_for_optimizer and not options.current().skip_spikes
+        self._batch = Evidence(self._plan.floats_of_the_batch() if applies_spikes else [])
+        packs = (pack._replace(content=("spike", pack.content)) for pack in self._batch.packs)
+        self._batch_vectors = [stores.vector(pack, home) for pack in packs]
+        is_wanted = before.spiked < 1 if placement.avoids_branches() else self.judgement.keeps_batch
+        if self._batch.packs:
+            with placement.on_host():
+                self._batch.keep_if(is_wanted, self._batch_vectors)
 
     def send_record(self, receive: Receive) -> Tensor:
         """Builds what follows the update. The state is stored only if the step gets this far."""
@@ -67,5 +77,8 @@ class TracedCheck:
         # If the program could not be held, the replay must leave the device's memory to it.
         device = self._device if pausing.is_paused() else devices.HOST
         with _tf.eagerly():
-            given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
+            if reading.keeps_batch:
+                given = self._batch.unpack([vector.numpy() for vector in self._batch_vectors])
+            else:
+                given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
             return diagnose.of_graph(self._plan, self.update.suspects(reading), given, device)

@@ -11,7 +11,7 @@ import functools
 from typing import Any, Callable
 
 from .... import _tf
-from ...._core import options
+from ...._core import ledger, options
 from ...._live.sink import Sink
 from ...._tf import calls, control_flow, tf
 from ...._tf.training import graphs, variables
@@ -129,6 +129,7 @@ class TracedUpdate:
             histograms.send(self._watcher, description, record, update.gradients, due)
         if description.leads:
             measure = functools.partial(norms.measure_weights, update.weights)
+            _tf.on_every_call(ledger.call_on_finding)
             _tf.on_every_call(functools.partial(self._watcher.before_update, description, measure))
 
     def end(self) -> None:
