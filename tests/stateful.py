@@ -86,7 +86,7 @@ def generate(seed):
 
 
 def with_outlier(program):
-    """The same program with enough batches to know their usual size, and then one finite outlier."""
+    """The same program with enough batches to know their usual size, and then an outlier."""
     return program._replace(batches=14, faults={12: "outlier"}, callbacks=[])
 
 

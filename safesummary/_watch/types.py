@@ -68,6 +68,8 @@ class Description(NamedTuple):
         constraints: by the name of the weight.
         replicas: how many there are in all; `local_replicas` of them are in this process.
         repeats: whether the same function has made an update with this optimizer before this one.
+        moves_weights: whether the step also writes the weights itself, as SAM does. A skipped one
+            puts them back only after they were measured.
         keeps_update: for late state, whether the update stays when that state is put back.
     """
 
@@ -89,6 +91,7 @@ class Description(NamedTuple):
     options: Options = Options()
     stage: str = UPDATE
     repeats: bool = False
+    moves_weights: bool = False
     keeps_update: bool = False
 
     def of_late_state(self, state_names: Sequence[str], keeps_update: bool) -> Description:

@@ -167,7 +167,7 @@ def fit(model, logs, epoch, tally, is_killed):
     x[[4 * batch for batch in tally.bad]] = NAN
     board = keras.callbacks.TensorBoard(str(logs), write_graph=False)
 
-    def keep_what_a_kill_leaves(*_):
+    def keep_what_a_kill_leaves(*_, **__):
         if is_killed and tally.updates == tally.dies_at:
             board._train_writer.flush()
             shutil.copytree(logs, f"{logs} then")
@@ -221,7 +221,7 @@ def test_a_run_without_watch_gains_no_record(log):
 
 
 def train(path, step, values, shown=lambda value: value):
-    writer = tf.summary.create_file_writer(path)
+    writer = tf.summary.create_file_writer(str(path))
     with writer.as_default():
         for number, value in enumerate(values):
             step(value * ONES)

@@ -415,3 +415,42 @@ def test_polling_the_status_does_not_delay_a_stop():
         for _ in range(21):
             step(NAN * ONES)
             safesummary.status()
+
+
+@tf2
+@two_ways
+def test_a_step_that_moves_its_weights_itself_gets_them_back_and_goes_on(wrap):
+    """As SAM does, which makes them NaN for a moment."""
+    weight = tf.Variable(1.0)
+    optimizer = keras.optimizers.SGD(0.25)
+
+    @wrap
+    def step(x):
+        with tf.GradientTape() as tape:
+            weight.assign_add(x)
+            loss = weight * x
+        gradient = tape.gradient(loss, weight)
+        weight.assign_sub(x)
+        optimizer.apply_gradients([(gradient, weight)])
+
+    for value in [NAN, 1] * 10:
+        step(tf.constant(value, tf.float32))
+        safesummary.status()
+    assert (weight.numpy(), skips()) == (-1.5, 10)
+
+
+@tf2
+def test_a_variable_that_is_given_as_an_argument_is_protected():
+    optimizer = keras.optimizers.SGD(0.25)
+    image = tf.Variable(1.0)
+
+    @tf.function
+    def step(given, x):
+        with tf.GradientTape() as tape:
+            loss = given * x
+        optimizer.apply_gradients([(tape.gradient(loss, given), given)])
+        given.assign(tf.clip_by_value(given * x, -9, 9))
+
+    for value in (1.0, NAN, 2.0):
+        step(image, tf.constant(value))
+    assert (image.numpy(), skips(), finding().culprit) == (0.5, 1, "x")

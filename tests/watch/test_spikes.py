@@ -40,7 +40,7 @@ def test_watch_tells_of_the_first_spike_and_changes_nothing(wrap):
     ]
     assert (warning.kind, warning.outcome, warning.culprit) == ("spike", "applied", "x")
     assert not (status.findings or status.skipped_updates)
-    assert step.weight[0] == pytest.approx(-3e9)
+    assert step.weight.numpy()[0] == pytest.approx(-3e9)
 
 
 def test_a_session_names_the_extreme_value_of_a_spike():
@@ -52,7 +52,7 @@ def test_a_session_names_the_extreme_value_of_a_spike():
         session.run(weight.initializer)
         for value in [1] * 12 + [1e6]:
             session.run(train, {x: [1, value, 1]})
-    assert "x reaches 1e+06 in row 1," in safesummary.status().warnings[0].text
+    assert "x:0 reaches 1e+06 in row 1," in safesummary.status().warnings[0].text
 
 
 @tf2
@@ -143,13 +143,13 @@ def test_a_spike_is_flagged_if_the_loss_did_not_come_back(skip_spikes, tmp_path)
     safesummary.install(bad_update="skip", skip_spikes=skip_spikes)
     x = table(32 * 300)
     y = x.sum(1, keepdims=True)
-    y[32 * 200] = 1e9
+    y[32 * 260] = 1e9
     _, run, code = fit_and_report(tmp_path, x, y)
     assert (run.verdict, run.ending) == (
         ("survived", None) if skip_spikes else ("flagged", "set back")
     )
     assert (
-        "update 201 (epoch 1, batch 201) has a spike" in (run.finding or run.warnings[0])
+        "update 261 (epoch 1, batch 261) has a spike" in (run.finding or run.warnings[0])
         and code == 1
     )
 

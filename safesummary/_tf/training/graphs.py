@@ -142,11 +142,13 @@ def is_in(graph: Graph, value: Any) -> bool:
 def arguments(graph: Graph) -> Any:
     """A function's arguments, with its placeholders in the place of their specs."""
     args, kwargs = getattr(graph, "structured_input_signature", None) or ((), {})
-    placeholders = iter(graph.inputs)
+    placeholders = (tensor for tensor in graph.inputs if not is_eager(tensor))
 
     def fill(leaf: object) -> object:
         if not isinstance(leaf, tf.TypeSpec):
             return leaf
+        if type(leaf).__name__ == "VariableSpec":  # its handle is captured, and is no data
+            return None
         parts = [next(placeholders) for _ in tf.nest.flatten(leaf, expand_composites=True)]
         return parts[0] if isinstance(leaf, tf.TensorSpec) else parts
 

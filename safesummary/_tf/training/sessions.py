@@ -1,9 +1,16 @@
-"""Eager ops beside a Session."""
+"""What else runs beside a Session: eager ops, and threads that add to its graph."""
 
 from __future__ import annotations
 
+from typing import ContextManager
+
 from tensorflow.compat import v1
 from tensorflow.python.eager import context
+
+
+def unchanging(graph: v1.Graph) -> ContextManager[None]:
+    """Keeps other threads from adding ops, which a walk through the graph would meet half made."""
+    return graph._session_run_lock()
 
 
 def start_eager_runtime_like(session: v1.Session) -> None:

@@ -11,7 +11,7 @@ from tensorflow.python.framework import auto_control_deps
 from tensorflow.python.ops import resource_variable_ops
 
 from .. import op_order, private_variables
-from ..context import replica_id
+from ..context import replica_id, state_of
 from ..types import Graph, Op, Tensor
 from . import graphs, single_ops
 
@@ -102,8 +102,21 @@ def weights_of(layer: Layer) -> list[Variable]:
 
 def used_by(graph: Graph) -> list[Variable]:
     if graph.building_function:
-        return list(getattr(graph, "_watched_variables", ()))
+        return [*getattr(graph, "_watched_variables", ()), *_given_as_arguments(graph)]
     return graph.get_collection("variables") + graph.get_collection("local_variables")
+
+
+class _Arguments(list):
+    """Stand-ins for the variables that a function was given. It keeps only their handles."""
+
+
+def _given_as_arguments(graph: Graph) -> list[Variable]:
+    known = state_of(graph, _Arguments)
+    for handle in [tensor for tensor in graph.inputs if graphs.is_eager(tensor)][len(known) :]:
+        held = spec(handle) or tf.TensorSpec(None, tf.resource)
+        stand_in = resource_variable_ops.BaseResourceVariable(True, held.shape, held.dtype, handle)
+        known.append(stand_in)
+    return known
 
 
 def spec(handle: Tensor) -> tf.TensorSpec | None:
@@ -121,7 +134,8 @@ def handles_in(graph: Graph) -> list[Handle]:
     """The handles of the program's variables that a function has used so far."""
     late = set(map(id, getattr(graph, "deferred_internal_captures", ())))
     inputs = {id(tensor): tensor for tensor in (*graph.inputs, *graph.internal_captures)}
-    found = (tensor for key, tensor in inputs.items() if key not in late and spec(tensor))
+    own = (tensor for key, tensor in inputs.items() if key not in late)
+    found = (tensor for tensor in own if spec(tensor) and not graphs.is_eager(tensor))
     return [
         tensor for tensor in found if not private_variables.is_our_handle(graphs.outermost(tensor))
     ]

@@ -145,6 +145,12 @@ class Monitor:
     ) -> Decision:
         """Takes the reading of any replica. Only the first one's update is counted and logged."""
         is_update = description.stage == UPDATE
+        if reading.skipped and description.moves_weights and is_update:
+            weights = self.previous.weights if self.previous else self.first_weights
+            is_known = weights is not None and len(weights) == len(reading.weights)
+            reading = reading._replace(
+                weights=weights if is_known else np.zeros_like(reading.weights)
+            )
         reading = self._without_meant_values(reading) if is_update else reading
         if description.stage not in (UPDATE, GRADIENTS):
             reading = reading._replace(number=self._latest_number())

@@ -95,6 +95,11 @@ def gauges(training: Iterable[Op], writes: Sequence[Write]) -> set[int]:
     return {id(write.variable) for write in writes} - needed
 
 
+def has_any(writes: Iterable[Write], identities: Iterable[Sequence[int]]) -> bool:
+    written = {variables.identities(write.variable)[0] for write in writes}
+    return not all(map(written.isdisjoint, identities))
+
+
 def used_by(graph: Graph) -> list[Variable]:
     """The program's variables that a function uses, and none of ours."""
     parts = (part for used in variables.used_by(graph) for part in variables.parts_of(used))

@@ -19,7 +19,7 @@ from ...replay import diagnose, plan
 from ...replay.diagnose import Suspect
 from ...types import GRADIENTS, STATE, Aftermath, CheckState, Diagnosis, Reading
 from ...watcher import Watcher
-from .. import histograms, norms, state
+from .. import graph_writes, histograms, norms, state
 from . import kept, routes
 from .kept import Run
 from .updates import Fetches, SessionUpdate, WatchedGraph
@@ -69,7 +69,8 @@ class SessionStep:
         self._watched = _sessions.get(session) or _sessions.setdefault(session, _WatchedSession())
         key = routes.names_of(fetches), routes.names_of(list(feeds))
         if key not in self._watched.routes:
-            self._watched.routes[key] = routes.find(run, session.graph, *key)
+            with sessions.unchanging(session.graph):
+                self._watched.routes[key] = routes.find(run, session.graph, *key)
         self._route = self._watched.routes[key]
         self.feeds: dict[Tensor, Any] = {update.skip: False for update in self._route.cut}
         self.fetches = list(map(self._prepare, self._route.due))
@@ -165,7 +166,11 @@ class SessionStep:
             latest = max(after.number, now.number)
             store.store(after._replace(number=latest, halted=max(after.halted, now.halted)))
         is_fed = update in self._route.fed
-        description = update.description._replace(has_loss=False) if is_fed else update.description
+        description = update.description._replace(
+            has_loss=update.description.has_loss and not is_fed,
+            moves_weights=reading.skipped
+            and graph_writes.has_any(self._route.written, update.description.identities),
+        )
 
         def replay() -> Diagnosis:
             if is_fed:

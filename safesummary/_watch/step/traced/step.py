@@ -106,7 +106,7 @@ class TracedStep:
     def with_state(self, update: Update) -> Update:
         """Adds what the step has written so far, and no other check has taken."""
         graph = update.graph
-        writes = self._unjudged(graph, self._writes(graph))
+        writes = self._unjudged(graph, self.writes(graph))
         if writes:
             # Gradients from a nested tape are not known as such, and may overflow by design.
             may_overflow = update.scale is not None and not Differentiations.of(graph)
@@ -121,7 +121,7 @@ class TracedStep:
     def accumulators(self, graph: Graph) -> list[Write]:
         """The variables in which the step keeps what it has made from its gradients."""
         made_from_gradients = Differentiations.of(graph).users()
-        writes = (write for write in self._writes(graph) if write.is_among(made_from_gradients))
+        writes = (write for write in self.writes(graph) if write.is_among(made_from_gradients))
         floats = (write for write in writes if state.can_spoil_a_step(write.variable))
         shapes = [source.shape for call in Differentiations.of(graph) for source in call.sources]
         return [write for write in floats if write.variable.shape in map(tf.TensorShape, shapes)]
@@ -164,7 +164,7 @@ class TracedStep:
     def end(self, graph: Graph) -> None:
         """Builds the last ops of a step that can be skipped."""
         own_checks = list(filter(inspection.raises_on_nan, graph.get_operations()))
-        writes = self._writes(graph)
+        writes = self.writes(graph)
         if self._checks:
             self._gauges |= graph_writes.gauges(self._training(graph), writes)
         used = [each for each in graph_writes.used_by(graph) if id(each) not in self._gauges]
@@ -193,7 +193,7 @@ class TracedStep:
         return self._tally
 
     def _put_back(self, graph: Graph) -> _Verdict:
-        writes = self._writes(graph)
+        writes = self.writes(graph)
         self.has_state = bool(writes)
         for each in self.inspections:
             each.put_back.update(id(write.variable.handle) for write in writes)
@@ -258,7 +258,7 @@ class TracedStep:
                     return index, op
         return None, None
 
-    def _writes(self, graph: Graph) -> list[Write]:
+    def writes(self, graph: Graph) -> list[Write]:
         writes = graph_writes.since(graph, self._start, TracedStep.is_in)
         if self._updates and not Differentiations.of(graph):
             writes = [write for write in writes if not self._is_accumulator(write)]

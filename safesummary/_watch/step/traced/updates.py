@@ -98,7 +98,9 @@ class TracedUpdate:
         if not differentiations.has_more_for_others(update.weights):
             update = self._step.with_state(update)  # as a GAN's last update does for both
         repeats = self._step.has_updated(self._watcher)
-        self._description = describe(update, optimizer)._replace(repeats=repeats)
+        description = describe(update, optimizer)
+        moves = graph_writes.has_any(self._step.writes(update.graph), description.identities)
+        self._description = description._replace(repeats=repeats, moves_weights=moves)
         self._clock = progress.Clock()
         self._step.unfinished += 1
         mode = self._description.options.bad_update
