@@ -47,8 +47,8 @@ def in_fit(batches, make_optimizer=adam, strategy=tf.distribute.get_strategy, **
     return everything(model, model.optimizer), error
 
 
-def loop(batches, wrap, wrap_model=lambda call: call):
-    model, optimizer = network(), adam()
+def loop(batches, wrap, wrap_model=lambda call: call, optimizer=adam):
+    model, optimizer = network(), optimizer()
     forward = wrap_model(lambda x: model(x, training=True))
 
     @wrap

@@ -181,6 +181,8 @@ def configure(**changes: Any) -> None:
     """
     global _current
     was_watching = current().watch
+    if changes.get("bad_update") == "apply":
+        changes.setdefault("skip_spikes", False)
     _current = _with_implied(dataclasses.replace(current(), **changes))
     if _current.watch and not was_watching:
         for listener in on_watch:

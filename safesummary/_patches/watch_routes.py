@@ -53,6 +53,7 @@ _WRITES = {
     **dict.fromkeys(("assign", "assign_add", "assign_sub"), "writes:assign"),
     **dict.fromkeys(("scatter_update", "scatter_add", "scatter_sub"), "writes:scatter"),
     **dict.fromkeys(("scatter_nd_update", "scatter_nd_add", "scatter_nd_sub"), "writes:scatter"),
+    "_strided_slice_assign": "writes:scatter",
 }
 _TENSORFLOW_2 = [
     *(("python.ops.resource_variable_ops", f"BaseResourceVariable.{name}", to)

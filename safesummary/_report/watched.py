@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from typing import Any, Iterable, NamedTuple
 
@@ -93,14 +94,15 @@ def read(log: Log) -> Watched:
     outcomes = {finding.outcome for finding in faults}
     refusal = last.end.text if last.end and last.end.how == records.STOPPED else None
 
+    latest = functools.reduce(_carry_on, (each.counts for each in trained), Counts())
     ending = None
     if refusal or is_stopped:
         ending = BY_BAD_UPDATE if refusal else BY_STOP_AFTER
-    elif of_training and last.counts.blown_up_at is not None:
+    elif of_training and latest.blown_up_at is not None:
         ending = BLOWN_UP
-    elif of_training and last.counts.is_set_back:
+    elif of_training and latest.is_set_back:
         ending = SET_BACK
-    elif outcomes and last.counts.in_a_row >= max(min(LASTING_RECORDS, last.counts.updates), 1):
+    elif outcomes and latest.in_a_row >= max(min(LASTING_RECORDS, latest.updates), 1):
         ending = SKIPPING
     elif findings.PARTLY_UNDONE in outcomes:
         ending = SPOILED
@@ -122,8 +124,18 @@ def read(log: Log) -> Watched:
         carried_on=ending is None and outcomes == {findings.UNDONE},
         first_bad_update=min((finding.update for finding in faults), default=None),
         has_refused_updates=bool(refusal or outcomes - {findings.APPLIED}),
-        sound_until=min([last.counts.blown_up_at or math.inf, *spoiling]),
-        latest=last.counts,
+        sound_until=min([latest.blown_up_at or math.inf, *spoiling]),
+        latest=latest,
+    )
+
+
+def _carry_on(earlier: Counts, later: Counts) -> Counts:
+    """A new optimizer takes any weights for normal, so only a far lower loss shows a recovery."""
+    if later.loss is not None and earlier.loss is not None and later.loss < earlier.loss / 10:
+        return later
+    return later._replace(
+        blown_up_at=earlier.blown_up_at or later.blown_up_at,
+        is_set_back=earlier.is_set_back or later.is_set_back,
     )
 
 

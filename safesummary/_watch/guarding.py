@@ -40,9 +40,9 @@ def building(outcome: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def undoing(outcome: str = NOT_PUT_BACK) -> Iterator[None]:
-    """`building`, for work without which no finding may claim that a step was undone."""
-    with building(outcome):
+def undoing(outcome: str = NOT_PUT_BACK, makes_ops: bool = True) -> Iterator[None]:
+    """Guards work without which no finding may claim that a step was undone."""
+    with building(outcome) if makes_ops else warn_on_error(outcome):
         try:
             yield
         except Exception:

@@ -255,7 +255,9 @@ class Watcher:
         names = [name for name in aftermath.spoiled if name not in self._named]
         self._named.update(names)
         if names:
-            logs.tell(sink, Told(findings.of_leftovers(self.latest_number(), names)))
+            finding = findings.of_leftovers(self.latest_number(), names)
+            ledger.add_finding(finding)
+            logs.tell(sink, Told(finding))
 
     def latest_run(self) -> str:
         """The log directory of its readings, or "" if they went to none."""

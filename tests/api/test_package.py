@@ -36,11 +36,12 @@ def test_the_examples_in_docstrings_run(tmp_path):
 
 
 @pytest.mark.tf2
-def test_editors_are_shown_the_names_that_are_there():
-    tree = ast.parse((ROOT / "safesummary" / "__init__.py").read_text("utf-8"))
+@pytest.mark.parametrize("module, more", [(safesummary, ["v1"]), (safesummary.v1, [])])
+def test_editors_are_shown_the_names_that_are_there(module, more):
+    tree = ast.parse(inspect.getsource(module))
     aliases = [a for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) for a in n.names]
     shown = {alias.asname for alias in aliases if not alias.asname.startswith("_")}
-    assert {*dir(safesummary), "v1"} == shown
+    assert {*dir(module), *more} == shown
 
 
 @pytest.mark.tf2
@@ -54,17 +55,19 @@ def test_the_result_types_and_experimental_can_be_imported():
 
 
 @pytest.mark.slow
-def test_a_type_checker_catches_a_wrong_option(tmp_path):
+def test_a_type_checker_catches_a_wrong_option_or_name(tmp_path):
     pytest.importorskip("mypy")
     source = """
         import safesummary
         safesummary.install(stop_after=3, fraction="nonfinite", watch=True)
         safesummary.install(stop_afer=3)
         safesummary.configure(stop_after="x")
+        safesummary.scalr("loss", 1.0)
+        safesummary.v1.histgram("w", 1.0)
     """
     flags = ["--cache-dir", tmp_path, "--follow-imports=silent", "--no-site-packages"]
     output = python("-m", "mypy", *flags, script(tmp_path, source), cwd=ROOT).stdout
-    assert [line.split(":")[1] for line in output.splitlines() if "error:" in line] == ["4", "5"]
+    assert [line.split(":")[1] for line in output.splitlines() if "error:" in line] == list("4567")
 
 
 @pytest.mark.tf2

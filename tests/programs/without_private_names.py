@@ -24,6 +24,7 @@ from tensorflow import keras
 
 PACKAGE = pathlib.Path(__file__).parents[2] / "safesummary"
 NAN = float("nan")
+TIMED = ("!nonfinite/tags", "watch/record")
 v1 = tf.compat.v1
 
 
@@ -157,7 +158,33 @@ def xla(summary, logs):
     return function(summary, logs, jit=True)
 
 
-PROGRAMS = [eager, function, session, xla, fit]
+def skip(summary, logs):
+    """Meets a bad batch eagerly, in a function and in a Session."""
+    summary.install(bad_update="skip")
+    found = []
+    for wrap in (lambda step: step, tf.function):
+        weight, mean, noise = tf.Variable(1.0), tf.Variable(0.0), tf.random.Generator.from_seed(1)
+        optimizer = keras.optimizers.SGD(0.5)
+
+        def step(x, weight=weight, mean=mean, noise=noise, optimizer=optimizer):
+            with tf.GradientTape() as tape:
+                loss = weight * mean.assign_add(x) * noise.normal([])
+            optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+        with contextlib.suppress(summary.Diverged):
+            list(map(wrap(step), tf.constant([1.0, NAN, 2.0])))
+        found += [weight.numpy(), mean.numpy()]
+    with tf.Graph().as_default(), v1.Session() as running:
+        x, weight = v1.placeholder(tf.float32, []), v1.get_variable("w", initializer=1.0)
+        train = v1.train.GradientDescentOptimizer(0.5).minimize(x * weight)
+        running.run(weight.initializer)
+        with contextlib.suppress(summary.Diverged):
+            for value in (1.0, NAN, 2.0):
+                running.run(train, {x: value})
+        return list(map(str, [*found, running.run(weight)]))
+
+
+PROGRAMS = [eager, function, session, skip, xla, fit]
 
 
 def run(program, spoilt):
@@ -178,7 +205,7 @@ def run(program, spoilt):
             paths = sorted(glob.glob(logs + "/**/*tfevents*", recursive=True))
             events = (event for path in paths for event in v1.train.summary_iterator(path))
             tags = (value.tag for event in events for value in event.summary.value)
-            result["tags"] = sorted(tag for tag in tags if tag != "!nonfinite/tags")
+            result["tags"] = sorted(tag for tag in tags if tag not in TIMED)
             result["kept"] = (
                 sorted(os.listdir(logs + "/last_finite"))
                 if os.path.isdir(logs + "/last_finite")
@@ -206,12 +233,14 @@ def fault(program, name):
     found, expected = run(program, name), intact(program)
     if "crash" in found:
         return found["crash"]
+    is_told = set(found["said"]) - set(expected["said"])
     if found["weights"] != expected["weights"]:
-        return "the weights differ"
+        # Without some names a step cannot be skipped, but then not every skip is called clean.
+        is_honest = program is skip and is_told and found["findings"] != expected["findings"]
+        return None if is_honest else "the weights differ"
     differs = [
         (found[x], expected[x]) for x in ("tags", "findings", "kept") if found[x] != expected[x]
     ]
-    is_told = set(found["said"]) - set(expected["said"])
     return f"nothing was said, but these differ: {differs}" if differs and not is_told else None
 
 

@@ -255,6 +255,17 @@ def test_a_blow_up_is_flagged_unless_the_weights_come_back(comes_back, tmp_path)
     assert [each.kind for each in safesummary.status().warnings] == ["blow-up"]
 
 
+def test_a_new_optimizer_does_not_make_a_blown_up_model_clean(tmp_path):
+    safesummary.install(watch=True)
+    model = build()
+    x = table(64)
+    for epoch, optimizer in enumerate([keras.optimizers.SGD(2.0), "adam"]):
+        model.compile(optimizer, "mse")
+        board = keras.callbacks.TensorBoard(str(tmp_path), write_graph=False)
+        model.fit(x, x[:, :1], 4, epoch + 1, 0, [board], shuffle=False, initial_epoch=epoch)
+        assert only(tmp_path).ending == "blown up"
+
+
 def test_a_sweep_has_a_line_for_each_trial_with_its_last_loss(tmp_path):
     for trial, (loss, validation) in enumerate([(0.25, 1), (NAN, NAN), (0.5, NAN), (2, None)]):
         for phase, value in (("train", loss), ("validation", validation)):

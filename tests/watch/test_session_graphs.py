@@ -176,3 +176,13 @@ def test_watch_names_a_statistic_that_is_spoiled_beside_the_update(session):
     session.run([train, average], {x: X})
     assert "wrote NaN or Inf to 'variance'" in finding().text and finding().culprit == "Square"
     assert safesummary.status().skipped_updates == 0
+
+
+def test_a_run_leaves_nothing_behind_in_the_graph(session):
+    safesummary.install(bad_update="skip")
+    x, _, loss = model()
+    train = v1.train.AdamOptimizer().minimize(loss)
+    session.run(v1.global_variables_initializer())
+    names = dict(session.graph._names_in_use)
+    session.run(train, {x: X})
+    assert session.graph._names_in_use == names

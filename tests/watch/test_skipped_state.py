@@ -39,13 +39,13 @@ def skips():
 
 @tf2
 @pytest.mark.parametrize("place", ["before", "after"])
-def test_outside_an_eager_tape_what_is_spoiled_stays_and_is_named(place, said):
+def test_outside_an_eager_tape_what_is_spoiled_stays_and_is_named(place):
     total = state(0.0)
     step = around(WRAPS["eager"], **{place: lambda x: total.assign_add(x[0, 0])})
     for value in (1, NAN, 1, NAN):
         step(value)
     assert np.isnan(total) and skips() == 2
-    assert sum("NaN or Inf is still in 'state'" in text for text in [*said(), finding().text]) == 1
+    assert [found.left for found in safesummary.status().findings if found.left] == [("state",)]
 
 
 @tf2

@@ -165,3 +165,15 @@ def test_a_class_weight_of_1000_keeps_stocks_weights_and_exit_code(tmp_path):
     for one, other in zip(found, expected):
         np.testing.assert_allclose(one, other, atol=1e-3)
     assert (run.verdict, len(run.warnings), code) == ("clean", 1, 0)
+
+
+@tf2
+def test_skip_spikes_reaches_a_model_that_has_run_and_apply_ends_it():
+    safesummary.install(bad_update="skip")
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    fit(model, table(64))
+    for options in ({"skip_spikes": True}, {"bad_update": "apply"}):
+        safesummary.configure(**options)
+        fit(model, 1e6 * table(4))
+        assert safesummary.status().skipped_updates == 1

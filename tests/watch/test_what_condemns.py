@@ -216,3 +216,26 @@ def test_a_skipped_update_of_a_large_table_copies_nothing():
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     shapes += [out.shape.as_proto() for op in graph.get_operations() for out in op.outputs]
     assert not [shape for shape in shapes if shape.dim and shape.dim[0].size == 1 << 19]
+
+
+@pytest.mark.parametrize("kind", ["starts as a constant of the loss", "copies the batch"])
+def test_an_eager_gauge_is_not_taken_for_a_tensor_with_the_same_values(kind):
+    gauge = state(tf.zeros([2]))
+
+    def under(x):
+        labels = tf.constant([NAN, 5.0])
+        gauge.assign(labels if kind == "copies the batch" else x * labels)
+        return tf.reduce_min(tf.where(labels > 0, 1.0, 1 + tf.zeros([2])))
+
+    assert train(WRAPS["eager"], [1, 1, 1], under) == (-3, 0)
+
+
+@two_ways
+def test_a_slice_that_was_assigned_goes_back(wrap):
+    queue = state(tf.ones([2]))
+
+    def under(x):
+        queue[1].assign(queue[1] + x)
+        return tf.reduce_sum(queue)
+
+    assert train(wrap, [1, NAN, 1], under) == (-7, 1) and finding().culprit == "x"

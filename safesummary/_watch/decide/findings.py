@@ -176,7 +176,7 @@ def _tell_outcome(case: Case, diagnosis: Diagnosis, outcome: str, left: Sequence
     if left:
         return f"{done}, but {_left_spoiled(left)}."
     if outcome == PARTLY_UNDONE:
-        return f"{done}, but what else the step wrote may have stayed: see the warning above."
+        return "Watch tried to skip the step, but may have left a part: see the warning above."
     if case.history.has_blown_up() and diagnosis.cause and diagnosis.cause.is_overflow:
         return f"{done}, but that cannot cure weights that have blown up."
     if case.aftermath.has_own_check:

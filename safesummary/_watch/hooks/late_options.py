@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from typing import Any, Hashable
 
@@ -15,17 +16,23 @@ _by_model: weakref.WeakKeyDictionary[Any, dict[str, Hashable]] = weakref.WeakKey
 """For each of a model's functions, the options of its latest call."""
 
 
+_PROTECTIONS = (
+    ("watch", "is not watched"),
+    ("bad_update", "cannot skip a bad update"),
+    ("skip_spikes", "cannot skip a spike"),
+)
+"""Each goes further than the one before it."""
+
+
 class _Trace:
-    bad_update: str | None = None
-    """The option with which a graph was traced, or None if that was without watch."""
-    is_checked_for: str | None = None
+    protections = 0
+    """How many of them a graph was traced with, or is known to lack."""
 
 
 def refresh(model: Any, name: str) -> None:
     """Has Keras make the model's function of this `name` again, if it may have other options."""
     with warn_on_error("may not see a model that has run before"):
-        settings = options.current()
-        wanted = settings.watch, settings.bad_update, settings.watch_histograms
+        wanted = dataclasses.replace(options.current(), on_finding=None)  # which no trace keeps
         known = _by_model.setdefault(model, {})
         home = getattr(getattr(model, name, None), "__module__", None) or ""
         if known.get(name) != wanted and home.startswith(("keras.", "tf_keras.")):
@@ -33,23 +40,24 @@ def refresh(model: Any, name: str) -> None:
         known[name] = wanted
 
 
+def _wanted() -> int:
+    settings = options.current()
+    return 1 + (settings.bad_update != "apply") + settings.skip_spikes
+
+
 def note_trace(graph: Graph) -> None:
-    state_of(graph, _Trace).bad_update = options.current().bad_update
+    state_of(graph, _Trace).protections = _wanted()
 
 
 def before_call(graph: Graph) -> None:
     """Says once if a function that trains is less protected than the options now ask."""
     trace = state_of(graph, _Trace)
-    wanted = options.current().bad_update
-    if wanted in (trace.bad_update, trace.is_checked_for) or not is_wanted():
+    if trace.protections >= _wanted() or not is_wanted():
         return
-    trace.is_checked_for = wanted
-    if trace.bad_update is not None and (trace.bad_update != "apply" or wanted == "apply"):
-        return
+    trace.protections = _wanted()
     with warn_on_error("cannot tell whether a function trains"):
         if _has_gradients(graph) and ledger.is_first_time("watch", "traced before", graph.name):
-            option = "watch" if wanted == "apply" else "bad_update"
-            lack = "is not watched" if wanted == "apply" else "cannot skip a bad update"
+            option, lack = _PROTECTIONS[_wanted() - 1]
             ledger.say(
                 f"the tf.function '{tags.printable(graph.name)}' was traced before `{option}` was "
                 f"set, so it {lack}. Define it again."

@@ -125,11 +125,12 @@ def _nan_in_the_batch(sources: Sources) -> Cause | None:
     return None
 
 
-def _cut_short(sources: Sources, reason: str) -> Diagnosis:
+def _cut_short(sources: Sources, reason: str | None) -> Diagnosis:
     cause = _nan_in_the_batch(sources)
     if cause is None:
         return _not_run(sources, reason)
-    obstacle = f"The step was not run again to confirm that as the cause: {reason}."
+    why = f": {reason}" if reason else ""
+    obstacle = f"The step was not run again to confirm that as the cause{why}."
     return Diagnosis(cause, sources, obstacle=obstacle)
 
 
@@ -160,7 +161,7 @@ def _from_replay(
                 is_only_under_xla=replay.as_xla_does,
             )
         if value is None or value.tensor is None:
-            diagnosis = _not_run(sources, replay.problem)
+            diagnosis = _cut_short(sources, replay.problem)
     return diagnosis._replace(redrawn=redrawn)
 
 

@@ -49,8 +49,8 @@ class Entry:
         own = self.before.dtype, self.before.shape
         alike = [x.numpy().tobytes() for x in tensors if (x.dtype, x.shape) == own]
         values = [self.before.numpy(), self.as_state().value.numpy()] if alike else []
-        # A constant may well be 0 or 1, and the batch may be NaN.
-        telling = (x for x in values if x.ndim or not (x in (0, 1) or x != x))
+        # A constant may well be all 0 or all 1, and a copy of the batch may hold NaN.
+        telling = (x for x in values if not (np.isin(x, (0, 1)).all() or (x != x).any()))
         return any(value.tobytes() in alike for value in telling)
 
 

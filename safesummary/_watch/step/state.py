@@ -81,7 +81,8 @@ def is_huge(variable: Variable) -> bool:
 def is_table(variable: Variable, writers: Iterable[Op]) -> bool:
     """Whether it is large and written by rows. Its old value would be a copy at every step."""
     inner = (op for writer in writers for op in graphs.all_ops(writer))
-    return variables.is_large(variable) and any("Scatter" in op.type for op in inner)
+    by_rows = ("Scatter" in op.type or "SliceAssign" in op.type for op in inner)
+    return variables.is_large(variable) and any(by_rows)
 
 
 def is_newly_spoiled(value: np.ndarray, before: np.ndarray | None) -> bool:

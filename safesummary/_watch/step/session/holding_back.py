@@ -29,8 +29,6 @@ def hold_back(skip: Tensor, start: int, last: Op) -> None:
     with on_host():
         applied = tf.identity(tf.raw_ops.Switch(data=skip, pred=skip)[0]).op
         over = tf.raw_ops.ControlTrigger()
-    for op in writers:
-        op_order.run_after(op, [applied])
     op_order.run_after(over, [applied, *(op for op in last.control_inputs if op in own)])
     graphs.replace_control_inputs(
         last, [over, *(op for op in last.control_inputs if op not in own)]
@@ -41,6 +39,8 @@ def hold_back(skip: Tensor, start: int, last: Op) -> None:
             taken = tf.raw_ops.Switch(data=summand, pred=skip)[0]
             zero = tf.raw_ops.Switch(data=tf.zeros(summand.shape, summand.dtype), pred=skip)[1]
             graphs.replace_input(last, 1, tf.raw_ops.Merge(inputs=[taken, zero])[0])
+    for op in writers:  # last, so that a failure above leaves an update that runs
+        op_order.run_after(op, [applied])
 
 
 def _may_write(op: Op) -> bool:

@@ -118,7 +118,7 @@ class SessionStep:
             for update, (found, _) in zip(route.due, fetched)
         ]
         self._spoiled: list[Variable] = []
-        with undoing():
+        with undoing(makes_ops=False):
             if not any(reading.bad or reading.skipped for reading in self._readings):
                 self._spoiled = self._newly_spoiled()
             if route.written and self._is_skipped():
