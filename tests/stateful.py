@@ -87,7 +87,7 @@ def generate(seed):
 
 def with_outlier(program):
     """The same program with enough batches to know their usual size, and then an outlier."""
-    return program._replace(batches=14, faults={12: "outlier"}, callbacks=[])
+    return program._replace(batches=13, faults={11: "outlier"}, callbacks=[])
 
 
 def batches(program, with_bad_ones):

@@ -140,7 +140,8 @@ def _warn(sink: Sink, record: Record, tally: ledger.Tally) -> None:
 
 def _advance_overview(sink: Sink, record: Record) -> None:
     """The roll-up gets a point for each step, once that step's records are all in."""
-    step = record.step or 0
+    head_start = record.series.counts_from
+    step = (record.step or 0) - head_start
     run = ledger.run_named(sink.run)
     if sink.overview is None:
         sink.overview = Overview(step, record.time, 0)
@@ -149,7 +150,8 @@ def _advance_overview(sink: Sink, record: Record) -> None:
             onset = f"First logged as not finite{messages.place(tag, streak.since)}:\n\n    "
             advice = "\n\n`safesummary report LOGDIR` says more."
             _put_text(sink, tags.ONSET, onset + tags.printable(tag) + advice, step, record.time)
-            _put_rise(sink, tag, run.finite.get(tag), step, record.time)
+            finite = run.finite.get(tag)
+            _put_rise(sink, tag, finite and finite - head_start, step, record.time)
     # TensorBoard takes a lower step for a restart, so a slower clock joins the latest point.
     if step > sink.overview.step:
         _put_overview(sink)

@@ -33,6 +33,8 @@ class Series(NamedTuple):
     """Whether a masked payload is written after all once the series stays non-finite."""
     can_wait: bool = False
     """Whether a finite record waits for a flush that the program causes."""
+    counts_from: int = 0
+    """The step that it gives to the program's first, for the roll-up."""
 
 
 class Record(NamedTuple):

@@ -112,7 +112,8 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
     if is_dated and clean:
         number = names.number(clean[0], onset.clock)
         limit = checkpoints.Limit(number, clean[1], lead.onset.time, watch.sound_until)
-        found = _Found.before(limit, run, log)
+        advised = training.checkpoint if training else None  # which has dated the trouble better
+        found = _Found(advised) if advised else _Found.before(limit, run, log)
     report = dataclasses.replace(
         report,
         first_nonfinite_step=min(t.first_step for t in tags if t.clock == first.report.clock),

@@ -148,7 +148,7 @@ def _course(run: RunReport, state: str) -> str:
         return f"flagged by watch: not finite{since}, outside training"
     if state == "flagged" and onset and run.verdict in ("lasting", "undecided"):
         when = names.moment(onset.step, names.unit(onset))
-        return f"flagged: {onset.tag} is not finite from {when}, but the weights and gradients are"
+        return f"flagged: {onset.tag} is not finite from {when}, but the model stayed finite"
     if state == "flagged":
         return "flagged by --watch"
     if onset and state != "incomplete":

@@ -201,8 +201,10 @@ class Track:
         self.settle()
         self.restarted = True
         self._tallied = index
-        if self.tally and self.tally.abandoned_at is None and step <= self.tally.onset.step:
-            self.tally.abandoned_at = self.time
+        tally = self.tally
+        # Values that had passed are left behind only if all of them are done over.
+        if tally and step <= (tally.onset if tally.streak else tally.first).step:
+            tally.abandoned_at = tally.abandoned_at or self.time
         self._drop(slice(index, None))
 
     def _trim(self, now: float) -> None:

@@ -235,7 +235,7 @@ def test_a_nan_in_the_loss_alone_is_no_divergence(tmp_path):
     train(tmp_path, step, [1, 1, -1, -1, -1], lambda value: 1 if value > 0 else NAN)
     run = only(tmp_path)
     assert (run.verdict, run.diverged, run.checkpoint) == ("lasting", False, None)
-    assert "loss is not finite from step 2, but the weights" in first_line(tmp_path)
+    assert "loss is not finite from step 2, but the model stayed finite" in first_line(tmp_path)
     assert run.advice.startswith("The model has not diverged.")
 
 

@@ -291,3 +291,12 @@ def test_growth_is_not_reported_in_a_tag_that_had_been_far_larger(earlier, is_sh
     values = [earlier, 3, *[1, 4] * 8, 900]
     run = only(tmp_path, [event(step, noisy=value) for step, value in enumerate(values)])
     assert bool(run.final_growth) == is_shown
+
+
+def test_a_restart_keeps_the_values_that_passed_before_its_first_step(tmp_path):
+    def attempt(steps, delay):
+        return [event(s, s / 10 + delay, loss=NAN if s in (4, 33) else 1) for s in steps]
+
+    write(tmp_path, attempt(range(36), 0))
+    (tag,) = only(tmp_path, attempt(range(30, 60), 10)).tags
+    assert (tag.course, tag.first_step, tag.nonfinite_records) == ("passing", 4, 3)

@@ -93,6 +93,7 @@ def test_a_bad_batch_is_named_by_its_key_and_rows():
         update 1 (epoch 1, batch 1) is the first that is not finite.
           The batch was already bad: x['size'] has NaN and +Inf in rows 0, 1, 2, 3, 4 and 3 more.
           Rows count within this batch, so shuffled data has them elsewhere.
+          The x['size'] given to fit has NaN or Inf at indices 0, 1, 2, 3, 4, 5, 6 and 7.
     """)
 
 
@@ -190,6 +191,7 @@ def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(w
         update 4 (epoch 5, batch 4) is the first that is not finite.
           The batch was already bad: x has NaN in row 0, in column 0.
           The batch has only 1 row.
+          The x given to fit has NaN or Inf at index 6.
     """)
 
 
@@ -205,6 +207,7 @@ def test_a_bad_row_on_another_replica_names_the_replica():
         update 1 (epoch 1, batch 1, replica 1) is the first that is not finite.
           The batch was already bad: x has NaN in row 1, in column 0.
           Rows count within this batch, so shuffled data has them elsewhere.
+          The x given to fit has NaN or Inf at index 3.
     """)
 
 

@@ -43,4 +43,5 @@ def test_under_loss_scaling_a_nan_loss_is_an_alarm_at_once():
         update 3 (epoch 1, batch 3) has a loss that is not finite, which no loss scale can mend.
           The batch was already bad: y has NaN in row 1, in column 1.
           Rows count within this batch, so shuffled data has them elsewhere.
+          The y given to fit has NaN or Inf at index 9.
     """)

@@ -30,7 +30,7 @@ class Comparison:
         program = self.program
         safesummary.reset()
         safesummary.install(watch=True, **options)
-        home = self.directory / f"{with_bad_ones} {options}"
+        home = self.directory / str((with_bad_ones, *options.values()))
         found, steps = stateful.run(program, with_bad_ones, home)
         assert list(found) == list(self.expected)
         close = 2e-4 if "XLA" in program.way else 2e-6  # a watched step may be fused otherwise

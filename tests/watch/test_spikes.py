@@ -35,7 +35,7 @@ def test_watch_tells_of_the_first_spike_and_changes_nothing(wrap):
         "update 13 has a spike in its gradients.",
         "  Their norm is 1e+04, where the recent peak was 4.24.",
         "  Most of that is in 'w'.",
-        "  x reaches -1e+04 in row 2, column 1, where the median size is 1.",
+        "  x reaches -9999 in row 2, column 1, where the median size is 1.",
         "  The update was applied. Clip the gradients, or leave it out with --skip-spikes.",
     ]
     assert (warning.kind, warning.outcome, warning.culprit) == ("spike", "applied", "x")
@@ -177,3 +177,15 @@ def test_skip_spikes_reaches_a_model_that_has_run_and_apply_ends_it():
         safesummary.configure(**options)
         fit(model, 1e6 * table(4))
         assert safesummary.status().skipped_updates == 1
+
+
+@tf2
+def test_a_second_fit_on_larger_targets_is_not_flagged(tmp_path):
+    safesummary.install(watch=True)
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    for size in (1, 1e4):
+        board = keras.callbacks.TensorBoard(str(tmp_path), write_graph=False)
+        fit(model, table(128), size * table(128, 1), callbacks=[board])
+    (run,) = safesummary.report(tmp_path).runs
+    assert run.warnings and run.verdict == "clean"

@@ -41,6 +41,8 @@ class History:
         """Oldest first. The older they are, the fewer are kept."""
         self.spike: Finding | None = None
         """The first that was applied."""
+        self.fit_start = 0
+        """The first update of the latest `fit`, whose data may have a loss of another size."""
         self._calm_loss: float | None = None
         """The usual loss before the first warning."""
         self._highest_rate = 0.0
@@ -125,7 +127,7 @@ class History:
 
     def note_warning(self, since: int) -> None:
         """`since` is the number of the update with which the trouble began."""
-        if self._calm_loss is None and self.points:
+        if self._calm_loss is None and self.points and since > self.fit_start:
             self._calm_loss = self.usual_loss(until=max(since - 1, self.points[0].number))
 
     def is_set_back(self) -> bool:

@@ -121,6 +121,7 @@ class Monitor:
         self._identities: Sequence[Sequence[int]] = ()
         self._has_warned = False
         self._has_told_a_spike = False
+        self._data_of_fit: object = None
         self._has_finding = False
         self._is_row_explained = False
         """Whether a step of the current row of skips has been replayed."""
@@ -146,15 +147,17 @@ class Monitor:
         """Takes the reading of any replica. Only the first one's update is counted and logged."""
         is_update = description.stage == UPDATE
         if reading.skipped and description.moves_weights and is_update:
-            weights = self.previous.weights if self.previous else self.first_weights
-            is_known = weights is not None and len(weights) == len(reading.weights)
-            reading = reading._replace(
-                weights=weights if is_known else np.zeros_like(reading.weights)
-            )
+            known = self.previous.weights if self.previous else self.first_weights
+            if known is None or len(known) != len(reading.weights):
+                known = np.zeros_like(reading.weights)
+            reading = reading._replace(weights=known)
         reading = self._without_meant_values(reading) if is_update else reading
         if description.stage not in (UPDATE, GRADIENTS):
             reading = reading._replace(number=self._latest_number())
         is_counted = description.leads or not is_update
+        if position and position.given is not self._data_of_fit:
+            self._data_of_fit = position.given
+            self._history.fit_start = reading.number
         lost_before = self._skips.total
         if is_counted:
             self._skips.add(description, reading)

@@ -26,7 +26,7 @@ def extreme(batch: Mapping[str, np.ndarray]) -> tuple[str, str] | None:
             usual = np.median(columns, 0)
             ratios = (columns / np.maximum(usual, 1)).reshape(values.shape)
             index = np.unravel_index(ratios.argmax(), values.shape)
-            place = f"{name} reaches {values[index]:.3g}{phrases.at_index(index)}"
+            place = f"{name} reaches {values[index]:.6g}{phrases.at_index(index)}"
             median = usual[index[-1] if values.ndim > 1 else 0]
             found.append((ratios[index], name, f"{place}, where the median size is {median:.3g}."))
     ratio, name, sentence = max(found, default=(0, "", ""))
@@ -58,7 +58,8 @@ def in_given_arrays(given: Iterable[tuple[str, Any]]) -> Iterator[str]:
         if found:
             places = phrases.listed(list(map(str, found)), _MOST_NAMED)
             among = f", among its first {searched:,}" if searched < shape[0] else ""
-            at = phrases.by_number(found, "index", "indices")
+            nouns = ("position", "positions") if hasattr(array, "iloc") else ("index", "indices")
+            at = phrases.by_number(found, *nouns)
             yield f"The {name} given to fit has NaN or Inf at {at} {places}{among}."
 
 

@@ -80,7 +80,9 @@ class OptimizerLog:
         for name, value in scalars.items():
             # A norm can be too large for a float32 and yet be finite.
             number = np.float32(min(value, _FLOAT32_MAX) if math.isfinite(value) else value)
-            series = scalar_series(self.tag(sink, name), settings)._replace(can_wait=True)
+            series = scalar_series(self.tag(sink, name), settings)._replace(
+                can_wait=True, counts_from=1
+            )
             points.append((series, step, number))
         is_finite = all(map(math.isfinite, scalars.values()))
         now = time.time()

@@ -76,7 +76,7 @@ def _new_rows(batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 def save(home: str, update: int, text: str, sources: Sources) -> str:
     """Returns a further line for the finding, which says where it is or why it is not."""
     if not any(ledger.is_first_time("watch", "saved", str(slot)) for slot in range(MOST_SAVED)):
-        return f"\n  It is not saved, because this process has saved {MOST_SAVED} findings."
+        return f"\n  It is not saved whole, because this process has saved {MOST_SAVED} findings."
     files = {
         "batch": _unique(sources.batch.items()),
         "weights": _unique(reversed(list(sources.variables.values()))),
