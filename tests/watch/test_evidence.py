@@ -83,7 +83,7 @@ def test_a_full_disk_only_warns_and_a_process_saves_few_findings(tmp_path, monke
         stepper(root)(0 * ONES)
     first, *_, last = safesummary.status().findings
     assert "It could not be saved in" in first.text and "half of the free space" in first.text
-    assert last.text.endswith("It is not saved, because this process has saved 3 findings.")
+    assert last.text.endswith("It is not saved whole, because this process has saved 3 findings.")
     assert sorted(os.listdir(tmp_path)) == ["update-1", "update-1-2"]
 
 

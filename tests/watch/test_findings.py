@@ -4,6 +4,7 @@
 import dataclasses
 import inspect
 import pickle
+import re
 import threading
 
 import causes
@@ -186,7 +187,7 @@ def test_epoch_and_batch_hold_with_several_steps_a_call_and_a_short_last_batch(w
     x = np.ones([7, 2], np.float32)
     x[6, 0] = NAN
     model.fit(x, np.ones(7), batch_size=2, initial_epoch=4, epochs=5, shuffle=False, verbose=0)
-    first_lines = text().split("\n  Watch sees only")[0]  # an eager step has that sentence too
+    first_lines = re.sub(r"\n  Watch sees only.*", "", text())  # which an eager step adds
     assert first_lines == inspect.cleandoc("""
         update 4 (epoch 5, batch 4) is the first that is not finite.
           The batch was already bad: x has NaN in row 0, in column 0.

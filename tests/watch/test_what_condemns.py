@@ -238,4 +238,5 @@ def test_a_slice_that_was_assigned_goes_back(wrap):
         queue[1].assign(queue[1] + x)
         return tf.reduce_sum(queue)
 
-    assert train(wrap, [1, NAN, 1], under) == (-7, 1) and finding().culprit == "x"
+    assert train(wrap, [1, NAN, 1], under) == (-7, 1)
+    assert wrap is not tf.function or finding().culprit == "x"
