@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import functools
-import os
 import threading
 import time
 import weakref
-from typing import Callable, Iterable, Sequence
+from typing import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
 from .._core import ledger, records
-from .._core.findings import Finding
 from .._core.records import Told
 from .._live import flushing, pausing
 from .._live.sink import Sink
 from .._measure import host
 from .._tf import tf
-from .decide import findings, samples
+from . import explaining
+from .decide import findings
 from .decide.monitor import Course, Decision, Monitor
+from .explaining import Look
 from .guarding import warn_on_error
 from .output import attempts, logs, saving
-from .replay import budget, origins
 from .replay.diagnose import Diagnose
 from .stores import Stores
 from .types import UPDATE, Aftermath, Description, Diagnosis, Position, Reading, Sources
-
-Look = Callable[[], Aftermath]
-"""Looks at a step's variables after it was skipped."""
 
 
 class Watcher:
@@ -60,22 +54,16 @@ class Watcher:
         self._monitor = Monitor()
         self._standing = functools.partial(_standing, self._monitor, self._lock)
         self._log = logs.OptimizerLog(self._rank)
-        self._finding: Finding | None = None
-        self._arrivals: collections.deque[float] = collections.deque(maxlen=3)
-        """When the latest readings came."""
-        self._searched: object = None
-        self._named: set[str] = set()
-        """The variables that are known to have been left spoiled."""
+        self._explainer = explaining.Explainer()
         self._verdict: ledger.Diverged | None = None
         """That of `stop_after` on a value which is in no log."""
 
     def before_update(self, description: Description, measure: Callable[[], np.ndarray]) -> None:
         """Runs before each step. Before the first, it has `measure` give the weights' norms."""
+        wants_each_batch = self._explainer.latest and saving.wants_batches(description.options)
         if description.has_other_workers and description.options.bad_update != "apply":
             ledger.collect()  # a worker that stopped later than the others would wait for them
-        elif self._monitor.wants_prompt_readings() or (
-            self._finding and _saves_batches(description)
-        ):
+        elif self._monitor.wants_prompt_readings() or wants_each_batch:
             ledger.collect()
         pausing.pause_if_asked()
         self._raise_any_verdict()
@@ -101,41 +89,58 @@ class Watcher:
                 if is_update and sink and self.latest_run() and sink.run not in self._log.runs:
                     self._monitor.start_another_log()
                 decision = self._monitor.observe(description, reading, position, time.time())
-            if sink and (description.leads or not is_update):
-                attempt = attempts.go_on(sink, self, description, reading.number, position)
-                epoch = position.epoch if position else None
-                attempt.count(
-                    self._standing, reading if is_update else None, epoch, decision.is_lost
-                )
-            if description.leads and is_update:
-                self._arrivals.append(time.monotonic())
-            is_skip = reading.skipped and description.options.bad_update == "skip"
-            if reading.skipped and (description.leads or not is_update):
+            is_counted = description.leads or not is_update
+            if is_counted and reading.skipped:
                 ledger.count_skipped_update()
-            if decision.notice:
-                logs.tell(sink, Told(decision.notice, is_elsewhere=True))
-            if decision.spike:
-                self._tell_spike(
-                    sink, decision.spike, diagnose if reading.keeps_batch else Diagnosis
+            if is_counted and sink:
+                attempt = attempts.go_on(sink, self, description, reading.number, position)
+                attempt.count(
+                    self._standing, reading if is_update else None, position, decision.is_lost
                 )
-            if decision.blow_up:
-                logs.announce(sink, Told(decision.blow_up), description.options, Sources())
-            if decision.case:
-                replay = diagnose if decision.needs_replay else None
-                self._explain(sink, decision.case, replay, look if is_skip else Aftermath)
-            if is_skip and description.is_last and not decision.case:
-                self._name_leftovers(sink, _inspect(look))
-            if is_skip and reading.alarm and _saves_batches(description):
-                home = os.fspath(description.options.save_findings or "")
-                with warn_on_error("could not save a skipped batch"):
-                    saving.save_batch(
-                        home, reading.number, lambda: run_replay(diagnose, None).sources
-                    )
-            if decision.warning:
-                logs.say(decision.warning)
+            self._tell(sink, description, reading, decision, diagnose, look)
             if description.leads and is_update:
+                self._explainer.note_update()
                 self._log.write(sink, decision.scalars, reading.number)
                 self._count_unlogged(sink, decision, reading.number)
+
+    def _tell(
+        self,
+        sink: Sink | None,
+        description: Description,
+        reading: Reading,
+        decision: Decision,
+        diagnose: Diagnose,
+        look: Look,
+    ) -> None:
+        explainer = self._explainer
+        is_skip = reading.skipped and description.options.bad_update == "skip"
+        if decision.notice:
+            logs.tell(sink, Told(decision.notice, is_elsewhere=True))
+        if decision.spike:
+            case = self._among_others(decision.spike)
+            explainer.tell_spike(sink, case, diagnose if reading.keeps_batch else Diagnosis)
+        if decision.blow_up:
+            logs.announce(sink, Told(decision.blow_up), description.options, Sources())
+        if decision.case:
+            replay = diagnose if decision.needs_replay else None
+            case = self._among_others(decision.case)
+            explainer.explain(sink, case, replay, look if is_skip else Aftermath, self._is_new)
+        elif is_skip and description.is_last:
+            explainer.name_leftovers(sink, self.latest_number(), look)
+        if is_skip and reading.alarm:
+            explaining.save_batch(description.options, reading.number, diagnose)
+        if decision.warning:
+            logs.say(decision.warning)
+
+    def _among_others(self, case: findings.Case) -> findings.Case:
+        others = [watcher for watcher in _in_use() if watcher is not self]
+        return case._replace(
+            spoiled_by_others=spoiled_weights(others), is_one_of_several=bool(others)
+        )
+
+    def _is_new(self, cause: Hashable, seconds: float) -> bool:
+        with self._lock:
+            return self._monitor.causes.is_new(cause, seconds)
 
     def receive_histograms(
         self,
@@ -168,7 +173,7 @@ class Watcher:
         elif error is not None:  # the verdict on a tag that is in the log comes first
             error = ledger.run_named(error.run).verdict or error
         if error is not None:
-            error.finding = self._finding
+            error.finding = self._explainer.latest
             flushing.stop(error, is_logged=bool(reason))
         for run in filter(None, list(self._log.runs)):
             flushing.stop_if_diverged(run)
@@ -201,64 +206,6 @@ class Watcher:
         self.late_stores.rearm()
         return reason
 
-    def _explain(
-        self, sink: Sink | None, case: findings.Case, diagnose: Diagnose | None, look: Look
-    ) -> None:
-        others = [watcher for watcher in _in_use() if watcher is not self]
-        start = time.monotonic()
-        diagnosis = run_replay(diagnose, self._step_seconds()) if diagnose else Diagnosis()
-        case = case._replace(
-            spoiled_by_others=spoiled_weights(others),
-            is_one_of_several=bool(others),
-            aftermath=_inspect(look),
-        )
-        if case.position and diagnosis.cause and diagnosis.cause.kind == "batch":
-            case = case._replace(bad_samples=self._bad_samples(case.position))
-        if diagnose:
-            compose = findings.of_spike if case.reading.is_huge else findings.of_step
-            self._finding = compose(case, diagnosis)
-        else:
-            self._finding = findings.of_weights(case)
-        cause = None if diagnosis.is_from_elsewhere else findings.cause_of(case, self._finding)
-        with self._lock:
-            is_new = self._monitor.causes.is_new(cause, time.monotonic() - start)
-        if is_new or case.description.options.bad_update != "skip":
-            self._named.update(case.aftermath.spoiled)
-            settings = case.description.options
-            told = Told(self._finding, case.description.has_other_workers and not diagnose)
-            self._finding = logs.announce(sink, told, settings, diagnosis.sources)
-        self._name_leftovers(sink, case.aftermath)
-
-    def _bad_samples(self, position: Position) -> list[str]:
-        """Each `fit` has its arrays searched once."""
-        if self._searched is not position.given:
-            self._searched = position.given
-            with warn_on_error("could not search the data for its bad samples"):
-                leaves = [
-                    leaf for pair in position.given for leaf in origins.leaves(*pair, depth=3)
-                ]
-                return list(samples.in_given_arrays(leaves))
-        return []
-
-    def _tell_spike(self, sink: Sink | None, case: findings.Case, diagnose: Diagnose) -> None:
-        diagnosis = run_replay(diagnose)
-        warning = findings.of_spike(case._replace(is_one_of_several=len(_in_use()) > 1), diagnosis)
-        case.history.spike = case.history.spike or dataclasses.replace(warning, inputs=None)
-        logs.announce(sink, Told(warning), case.description.options, diagnosis.sources)
-
-    def _step_seconds(self) -> float:
-        """The shorter of two steps, since the program may have done other things before one."""
-        times = list(self._arrivals)
-        return min((later - earlier for earlier, later in zip(times, times[1:])), default=0.0)
-
-    def _name_leftovers(self, sink: Sink | None, aftermath: Aftermath) -> None:
-        names = [name for name in aftermath.spoiled if name not in self._named]
-        self._named.update(names)
-        if names:
-            finding = findings.of_leftovers(self.latest_number(), names)
-            ledger.add_finding(finding)
-            logs.tell(sink, Told(finding))
-
     def latest_run(self) -> str:
         """The log directory of its readings, or "" if they went to none."""
         return self._log.runs[-1] if self._log.runs else ""
@@ -289,12 +236,12 @@ class Watcher:
             if sink and attempt and not sink.closed:
                 attempt.end(sink, records.End(records.STOPPED, text))
                 logs.write_text(sink, text, step)
-        told = f"\n{self._finding.text}" if self._finding else ""
-        explanation = told.replace(findings.GOES_ON, ".")
+        finding = self._explainer.latest
+        explanation = f"\n{finding.text}".replace(findings.GOES_ON, ".") if finding else ""
         error = ledger.Diverged(f"safesummary: {text}{explanation}")
         error.tag = self._log.tag(sink, "gradient_norm")
         error.run = self.latest_run()
-        error.step = self._finding.update if self._finding else step
+        error.step = finding.update if finding else step
         return error
 
 
@@ -338,29 +285,9 @@ def among(things: Iterable[object]) -> Watcher | None:
     return max(found, key=Watcher.latest_number, default=None)
 
 
-def run_replay(diagnose: Diagnose, step_seconds: float | None = 0.0) -> Diagnosis:
-    """Runs `diagnose` while the program is held, since both may need all of a device's memory."""
-    within_budget = budget.for_steps_of(step_seconds)
-    with warn_on_error("could not name the op"), pausing.program_paused(), within_budget:
-        return diagnose()
-    return Diagnosis()
-
-
-def _saves_batches(description: Description) -> bool:
-    settings = description.options
-    is_wanted = settings.bad_update == "skip" and settings.save_findings is not None
-    return is_wanted and saving.has_room_for_batches()
-
-
 def _standing(monitor: Monitor, lock: threading.RLock) -> records.Counts:
     with lock:
         return monitor.standing()
-
-
-def _inspect(look: Look) -> Aftermath:
-    with warn_on_error("could not look at the variables after a skip"):
-        return look()._replace(is_known=not ledger.undoing_gaps)
-    return Aftermath(is_known=False)
 
 
 def _in_use() -> list[Watcher]:

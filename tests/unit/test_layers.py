@@ -24,6 +24,7 @@ LAYERS = {
         "hooks",
         "step",
         "watcher",
+        "explaining",
         "stores",
         "output",
         "replay",

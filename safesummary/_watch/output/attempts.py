@@ -32,12 +32,13 @@ class Attempt:
         self._changed_at: float | None = None
 
     def count(
-        self, standing: Standing, update: Reading | None, epoch: int | None, is_lost: bool
+        self, standing: Standing, update: Reading | None, position: Position | None, is_lost: bool
     ) -> None:
         """Notes an `update`, or with None another stage of a step."""
         with ledger.lock:
             updates, skipped, number, *_ = self._counts
             number = update.number if update else number
+            epoch = position.epoch if position else None
             self._counts = Counts(updates + bool(update), skipped + is_lost, number, epoch)
             self._standings[id(standing)] = standing
             if len(self._standings) > _MOST_OPTIMIZERS:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._core import ledger, tags
 from ..._core.guard import explain
+from ..._core.options import Options
 from ..decide import samples
 from ..types import Sources
 
@@ -39,7 +40,11 @@ def _batches(generation: int) -> _Batches:
     return _Batches()
 
 
-def has_room_for_batches() -> bool:
+def wants_batches(settings: Options) -> bool:
+    return settings.bad_update == "skip" and settings.save_findings is not None and _has_room()
+
+
+def _has_room() -> bool:
     spent = _batches(ledger.generation())
     return spent.bytes < MOST_BYTES and spent.seconds < MOST_SECONDS
 
@@ -54,7 +59,7 @@ def save_batch(home: str, update: int, fetch: Callable[[], Sources]) -> None:
         os.makedirs(home, exist_ok=True)
         _write(os.path.join(_new_directory(home, update), "batch.npz"), arrays)
     spent.seconds += time.monotonic() - start
-    if not has_room_for_batches():
+    if not _has_room():
         limits = f"{MOST_BYTES >> 20} MB or {MOST_SECONDS:.0f} s"
         ledger.say(f"saving skipped batches has reached its limit of {limits} at update {update}.")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core import ledger, options
 from ..._core.records import Told
-from .. import watcher
+from .. import explaining, watcher
 from ..decide import findings
 from ..output import logs
 from .pending_gradients import BadGradients
@@ -36,7 +36,7 @@ def announce_if_applied(bad: BadGradients, before: np.ndarray | float, now: np.n
     spoiled = watcher.spoiled_weights()
     is_explained = any(key in spoiled for keys in description.identities for key in keys)
     if not is_explained and ledger.is_first_time("watch", "by hand"):
-        diagnosis = watcher.run_replay(bad.diagnose)
+        diagnosis = explaining.run_replay(bad.diagnose)
         finding = findings.of_update_by_hand(description, bad.reading, diagnosis)
         logs.announce(logs.likeliest_sink(), Told(finding), description.options, diagnosis.sources)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Judgement(NamedTuple):
 
     Attributes:
         state: what to store once the update is over. A step that fails then spends no alarm.
-        bad: whether this replica found something that is not finite.
+        bad: whether this replica found a reason to skip the update.
         alarm: whether to set the step's evidence aside.
         keeps_batch: whether to set its batch aside, for the first spike that is applied.
         skip: whether to leave the update out. All replicas agree on that.
@@ -39,19 +39,6 @@ class Judgement(NamedTuple):
     keeps_batch: Tensor
     skip: Tensor
     figures: Tensor
-
-
-class _Arithmetic(NamedTuple):
-    """Lets one piece of code judge in a graph and, 20 times faster than eager ops, in NumPy."""
-
-    number: Callable[[Any], Number]
-    is_finite: Callable[[Any], Any]
-    is_nan: Callable[[Any], Any]
-    maximum: Callable[[Any, Any], Number]
-    join: Callable[[list[Any]], Any]
-    sum: Callable[[Any], Number]
-    max: Callable[[Any], Number]
-    where: Callable[[Any, Any, Any], Number]
 
 
 def _in_graph(value: Any) -> Tensor:
@@ -69,25 +56,32 @@ def _in_numpy(value: Any) -> np.float64:
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value, np.float64).sum()
 
 
-def _arithmetic() -> _Arithmetic:
-    if tf.executing_eagerly():
-        return _Arithmetic(
-            _in_numpy, np.isfinite, np.isnan, np.maximum, np.hstack, np.sum, np.max, np.where
-        )
+def _join(parts: list[Tensor]) -> Tensor:
+    return tf.concat([part if part.shape.rank else part[None] for part in parts], 0)
 
-    def join(parts: list[Tensor]) -> Tensor:
-        return tf.concat([part if part.shape.rank else part[None] for part in parts], 0)
 
-    return _Arithmetic(
-        _in_graph,
-        tf.math.is_finite,
-        tf.math.is_nan,
-        tf.maximum,
-        join,
-        tf.reduce_sum,
-        tf.reduce_max,
-        tf.where,
-    )
+class _Numpy:
+    """With `_Ops`, it lets one piece of code judge in a graph and, 20 times faster, in NumPy."""
+
+    number = _in_numpy
+    join = np.hstack
+    is_finite = np.isfinite
+    is_nan = np.isnan
+    maximum = np.maximum
+    sum = np.sum
+    max = np.max
+    where = np.where
+
+
+class _Ops:
+    number = _in_graph
+    join = _join
+    is_finite = tf.math.is_finite
+    is_nan = tf.math.is_nan
+    maximum = tf.maximum
+    sum = tf.reduce_sum
+    max = tf.reduce_max
+    where = tf.where
 
 
 def judge(update: Update, before: CheckState, mode: str, alone: bool = False) -> Judgement:
@@ -97,43 +91,40 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
     """
     squares = half_squares(update.gradients, update.state)
     count = len(update.gradients)
-    calc = _arithmetic()
+    calc: Any = _Numpy if tf.executing_eagerly() else _Ops
     with on_host():
         loss = calc.number(0 if update.loss is None else update.loss)
         rate = calc.number(0 if update.rate is None else update.rate)
         iterations = calc.number(0 if update.iterations is None else update.iterations)
         scale = calc.number(1 if update.scale is None else update.scale)
-        bad_loss = ~calc.is_finite(loss)
-        of_gradients = squares[:count] if update.state else squares
         gradient_scale = calc.number(update.gradient_scale)
-        total = calc.sum(of_gradients)
-        norm = (2 * total) ** 0.5 / gradient_scale
-        has_norm = calc.is_finite(total)
-        bad_gradients = ~has_norm
-        overflow = calc.number(bad_gradients)
+        of_gradients = squares[:count] if update.state else squares
+        norm = (2 * calc.sum(of_gradients)) ** 0.5 / gradient_scale
+        has_overflowed = ~calc.is_finite(calc.sum(of_gradients))
+        bad_loss = ~calc.is_finite(loss)
+        bad_gradients = has_overflowed
         strikes = before.strikes
         if update.scale is not None:
             if update.loss is not None:  # it is scaled too, which can make it Inf but not NaN
                 bad_loss &= calc.is_nan(loss) | (scale < math.sqrt(update.loss.dtype.max))
-            bad_gradients &= scale <= 1
-            strikes = strikes * calc.number(scale <= before.scale) + calc.number(bad_gradients)
-            bad_gradients &= strikes >= STRIKES
+            is_strike = has_overflowed & (scale <= 1)
+            strikes = strikes * calc.number(scale <= before.scale) + calc.number(is_strike)
+            bad_gradients = is_strike & (strikes >= STRIKES)
         bad_state = ~calc.is_finite(calc.sum(squares[count:])) if update.state else False
         if update.state and update.is_state_excused is not None:
             bad_state &= ~update.is_state_excused
         is_bad = bad_loss | bad_gradients | bad_state | ~calc.is_finite(rate)
-        is_finite = has_norm & ~is_bad
+        is_finite = ~(is_bad | has_overflowed)
         is_spike = is_finite & blowup.is_spike(norm, before.peak, before.applied)
         is_too_large = False
         if update.limit and mode != "apply":
             largest = (2 * calc.max(of_gradients)) ** 0.5 / gradient_scale
-            is_too_large = is_finite & (
-                (norm if update.limit.is_global else largest) > update.limit.norm
-            )
-        skips_spikes = options.current().skip_spikes and mode != "apply"
-        bad = calc.number(
-            is_bad | is_too_large | is_spike if skips_spikes else is_bad | is_too_large
-        )
+            squared = norm if update.limit.is_global else largest
+            is_too_large = is_finite & (squared > update.limit.norm)
+            is_bad |= is_too_large
+        if options.current().skip_spikes and mode != "apply":
+            is_bad |= is_spike
+        bad = calc.number(is_bad)
         refused = calc.number(bad_state) if update.is_unapplied else bad
     if mode == "apply":
         refused = calc.number(0)
@@ -141,15 +132,17 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
         refused = _sum_over_replicas(refused)
     if mode != "apply" and update.scale is not None and update.gradient_scale is update.scale:
         # The loss scaling of Keras 3 skips an update only if the first replica has overflowed.
+        overflow = calc.number(has_overflowed)
         missed = calc.number(_sum_over_replicas(overflow * float(replica_id() == 0)) < 1)
         bad = calc.maximum(bad, overflow * missed)
         refused = calc.number(refused) + calc.number(_sum_over_replicas(overflow)) * missed
     with on_host():
         alarm = (bad > 0) & (before.alarmed < 1)
         skipped = calc.maximum(calc.number(refused > 0), before.halted)
+        too_large = calc.number(is_too_large)
         spikes = (before.spikes + 1) * calc.number(is_spike)
         is_applied = is_finite & (skipped < 1) & update.is_for_optimizer
-        is_new_normal = (spikes >= blowup.MOST_SPIKES) & (calc.number(is_too_large) < 1)
+        is_new_normal = (spikes >= blowup.MOST_SPIKES) & (too_large < 1)
         keeps_batch = is_spike & (bad < 1) & (before.spiked < 1)
         peak = blowup.next_peak(norm, before.peak, calc.maximum)
         after = CheckState(
@@ -164,7 +157,7 @@ def judge(update: Update, before: CheckState, mode: str, alone: bool = False) ->
             spiked=before.spiked + calc.number(keeps_batch),
         )
         flags = [bad, calc.number(alarm), skipped]
-        sizes = [spikes, before.peak, calc.number(is_too_large), calc.number(keeps_batch)]
+        sizes = [spikes, before.peak, too_large, calc.number(keeps_batch)]
         figures = [after.number, *flags, loss, rate, scale, gradient_scale, *sizes, squares]
         return Judgement(after, bad > 0, alarm, keeps_batch, skipped > 0, calc.join(figures))
 
@@ -175,7 +168,7 @@ def record_of(update: Update, judgement: Judgement) -> Tensor:
         return judgement.figures
     squares = weight_squares(update.weights, update.rows)
     with on_host():
-        return _arithmetic().join([judgement.figures, squares])
+        return (np.hstack if tf.executing_eagerly() else _join)([judgement.figures, squares])
 
 
 def _sum_over_replicas(flag: Number) -> Number:

@@ -23,7 +23,7 @@ from ..._tf import calls, devices, private_variables, tf, v1, xla
 from ..._tf.training import graphs, single_ops, variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
-from .. import watcher
+from .. import explaining, watcher
 from ..decide import outside_training
 from ..decide.outside_training import Occasion
 from ..output import logs
@@ -187,7 +187,7 @@ class Inference:
         if any(key in spoiled for held in model.weights for key in variables.identities(held)):
             return  # training has done that, and has a finding of its own
         self._told[occasion.where] = ledger.generation()
-        diagnosis = watcher.run_replay(replay)
+        diagnosis = explaining.run_replay(replay)
         trainer = watcher.among(list(vars(model).values()))
         occasion = occasion._replace(updates=trainer.latest_number() if trainer else 0)
         finding = outside_training.finding(occasion, diagnosis)

@@ -19,10 +19,11 @@ from ..._live.sink import Sink
 from ..._tf.training import variables
 from ..._tf.training.variables import Variable
 from ..._tf.types import Tensor
+from ..explaining import Look
 from ..replay.diagnose import Diagnose
 from ..stores import Stores
 from ..types import Aftermath, Description, Diagnosis, Position, Reading, Sources
-from ..watcher import Look, Watcher
+from ..watcher import Watcher
 from . import state
 from .journal import Journal
 
