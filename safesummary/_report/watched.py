@@ -153,18 +153,15 @@ def _that_count(attempts: list[_Attempt]) -> tuple[list[_Attempt], bool]:
     kept: list[_Attempt] = []
     dropped: list[tuple[float, Told]] = []
     for attempt in attempts:
-        start = attempt.start
-        earlier = [each for each in kept if each.until <= attempt.began]  # not side by side
-        for each in earlier:
-            if start is None or start.continues:
-                break
-            is_rerun = start.update == 1 and start.epoch in (None, 1)
-            later = [
-                pair for pair in each.told if is_rerun or pair[1].finding.update >= start.update
-            ]
-            done_over = [pair for pair in later if is_rerun or pair[1].finding.outcome in _SPOILING]
-            dropped += done_over
-            each.told = [pair for pair in each.told if pair not in done_over]
+        start = attempt.start or Start(continues=True)
+        is_rerun = start.update == 1 and start.epoch in (None, 1)
+        for each in [] if start.continues else list(kept):
+            if each.until > attempt.began:  # they ran side by side
+                continue
+            later = (pair for pair in each.told if pair[1].finding.update >= start.update)
+            spoiling = [pair for pair in later if pair[1].finding.outcome in _SPOILING]
+            dropped += each.told if is_rerun else spoiling
+            each.told = [pair for pair in each.told if pair not in spoiling]
             if is_rerun:
                 kept.remove(each)
         kept.append(attempt)
