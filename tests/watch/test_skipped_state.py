@@ -320,12 +320,13 @@ def test_a_variable_that_its_first_step_initializes_is_no_obstacle():
     made = []
 
     def remember(x):
-        made[:] = made or [state(x)]
+        made[:] = made or [state(tf.where(x > 0, 1.0, 1.0))]
         made[0].assign_add(x)
 
-    step = around(tf.function, before=remember)
-    for value in (1, NAN, 1):
-        step(value)
+    inner = stepper(tf.square, WRAPS["eager"])
+    step = tf.function(lambda x: [remember(x + 0), inner(x)])
+    for value in (NAN, 1, 1):
+        step(tf.constant(value * ONES))
     assert (made[0].numpy() == 3).all()
 
 

@@ -8,6 +8,9 @@ from watching import finding, keras, tf2
 
 import safesummary
 from safesummary._watch.step.session.kept import Keeper
+from safesummary._watch.step.traced.step import Applied, TracedStep
+from safesummary._watch.types import Description
+from safesummary._watch.watcher import Watcher
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -184,7 +187,9 @@ def test_state_from_gradients_that_overflow_is_left_to_loss_scaling(wrap):
     usual = state(2.0)
 
     def step(x):
-        gradient = trainer.gradient(x * tf.minimum(usual, 2.0)) * 1e38
+        with tf.GradientTape() as tape:
+            loss = trainer.weight * x * tf.minimum(usual, 2.0)
+        gradient = tape.gradient(loss, trainer.weight) * 1e38
         trainer.apply(gradient)
         usual.assign(gradient)
 
@@ -243,6 +248,34 @@ def test_only_a_global_norm_overflows_on_several_gradients_together(name, skippe
     optimizer = keras.optimizers.SGD(**{name: 1.0})
     optimizer.apply_gradients([(tf.constant(1.5e19), tf.Variable(0.0)) for _ in range(2)])
     assert skips() == skipped
+
+
+@tf2
+@whole_steps
+@pytest.mark.parametrize("bad", [0, 1])
+def test_state_that_one_loss_of_a_gan_has_spoiled_costs_only_its_update(wrap, bad):
+    trainers = [Trainer(), Trainer()]
+    mean = state()
+
+    def step(x):
+        with tf.GradientTape(persistent=True) as tape:
+            losses = [trainer.weight * 1 for trainer in trainers]
+            losses[bad] *= mean.assign_add(x)
+        gradients = [tape.gradient(loss, each.weight) for loss, each in zip(losses, trainers)]
+        for trainer, gradient in zip(trainers, gradients):
+            trainer.apply(gradient)
+
+    feed(wrap(step), NAN)
+    weights = [trainers[index].weight.numpy() for index in (bad, 1 - bad)]
+    assert (weights, mean.numpy(), skips()) == ([0, -1], 0, 1)
+
+
+@pytest.mark.parametrize("replicas, undone", [(1, 1), (2, 0)])
+def test_late_state_takes_no_update_back_that_another_worker_keeps(replicas, undone):
+    step = TracedStep()
+    description = Description(["w"], [[7]], [True], replicas=replicas)
+    step.add_update(Applied(Watcher(), description, None, range(0)))
+    assert len(step._undone_by_late_state()) == undone
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_so_does_a_sum_that_a_normalizer_is_made_from_in_the_next_step():
         scale.assign(total + 1)
         total.assign_add(x)
 
-    assert train(tf.function, [1, NAN, 1, 1], lambda _: scale, after) == (-4, 1)
+    assert train(tf.function, [1, NAN, 1, 1, 1], lambda _: scale, after) == (-7, 1)
 
 
 @pytest.mark.parametrize("wrap", WAYS.values(), ids=WAYS)
