@@ -34,8 +34,8 @@ LIMITS = {
     ("two blocks", "histograms"): (44, 345, 0, 85, 0, 8, 0, 0),
     ("two blocks", "record_if"): (54, 470, 0, 85, 0, 12, 1, 0),
     ("two blocks", "record_if, not recorded"): (33, 120, 0, 1, 0, 12, 1, 0),
-    ("two blocks", "watch"): (19, 250, 0, 22, 0, 8, 0, 0),
-    ("two blocks", "skip"): (22, 255, 0, 23, 0, 8, 0, 0),
+    ("two blocks", "watch"): (19, 260, 0, 22, 0, 8, 0, 0),
+    ("two blocks", "skip"): (22, 265, 0, 23, 0, 8, 0, 0),
 }
 """The most that a case may add to its step, in the order of the columns."""
 

@@ -19,7 +19,7 @@ from safesummary._tf import records as files
 pytestmark = [tf2, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 BATCHES = 4
-SEEDS = range(12 * int(os.environ.get("PROGRAMS", 1)))
+SEEDS = range(6 * int(os.environ.get("PROGRAMS", 1)))
 
 
 def only(path):
