@@ -426,7 +426,7 @@ def test_a_stalled_disk_holds_up_only_its_own_writer(mode, log, stock_log, monke
     with slow.as_default():
         during_the_next_write(monkeypatch, stall)
         body()
-    assert seen == [([0], ({}, {})), []] and log.steps("s") == [0]
+    assert seen == [([0], safesummary.Status({}, {})), []] and log.steps("s") == [0]
 
 
 def test_v1_writers_that_are_never_closed_leave_the_program_its_file_descriptors(tmp_path):

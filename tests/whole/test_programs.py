@@ -148,4 +148,6 @@ def test_the_logs_that_a_release_wrote_of_its_program_get_the_same_report(releas
     then = json.loads((logs / "report.json").read_text())
     for run in then:
         del run["advice"]
+    for tag in (tag for run in now for tag in run["tags"]):
+        del tag["onset_fraction"]  # a key that came later
     assert [{key: new[key] for key in old} for new, old in zip(now, then)] == then

@@ -7,7 +7,7 @@ import functools
 from typing import Any, Callable, Iterator, Sequence
 
 from tensorflow.compat import v2 as tf
-from tensorflow.python.framework import auto_control_deps
+from tensorflow.python.framework import auto_control_deps, func_graph
 from tensorflow.python.ops import resource_variable_ops
 
 from .. import op_order, private_variables
@@ -102,7 +102,8 @@ def weights_of(layer: Layer) -> list[Variable]:
 
 def used_by(graph: Graph) -> list[Variable]:
     if graph.building_function:
-        return [*getattr(graph, "_watched_variables", ()), *_given_as_arguments(graph)]
+        watched = graph._watched_variables if isinstance(graph, func_graph.FuncGraph) else ()
+        return [*watched, *_given_as_arguments(graph)]
     return graph.get_collection("variables") + graph.get_collection("local_variables")
 
 
