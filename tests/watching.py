@@ -15,6 +15,8 @@ watched = [pytest.mark.usefixtures("watch_on"), pytest.mark.filterwarnings("igno
 """The marks of a file whose tests all run under `install(watch=True)`."""
 
 IS_KERAS_3 = hasattr(keras, "ops")
+HAS_OLD_OPTIMIZERS = not hasattr(keras.optimizers.SGD, "build")
+"""In an eager step, a finite update of those stays if only later state is bad."""
 ONES = np.ones([3, 2], np.float32)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import INF, NAN, v1
-from watching import finding, keras, tf2
+from watching import HAS_OLD_OPTIMIZERS, finding, keras, tf2
 
 import safesummary
 from safesummary._watch.step.session.kept import Keeper
@@ -167,6 +167,8 @@ def test_the_gauge_of_a_step_in_a_loop_is_not_named_as_left_spoiled():
 @tf2
 @whole_steps
 def test_late_state_takes_back_all_that_was_done_to_the_weights(wrap):
+    if HAS_OLD_OPTIMIZERS and wrap is in_strategy:
+        pytest.skip("that update stays")
     trainer = Trainer()
     scale = state(2.0)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import INF, NAN
-from watching import WRAPS, finding, keras, tf2, two_ways
+from watching import HAS_OLD_OPTIMIZERS, WRAPS, finding, keras, tf2, two_ways
 
 import safesummary
 
@@ -77,7 +77,9 @@ def test_a_layers_variable_condemns_if_the_layer_carries_it_on(wrap, is_carried_
 @pytest.mark.parametrize("wrap", WAYS.values(), ids=WAYS)
 def test_a_normalizer_that_is_poisoned_after_the_update_takes_that_update_back(wrap):
     scale = state(1.0)
-    assert train(wrap, [2, INF, 3, 1], lambda _: scale, scale.assign) == (-6, 1)
+    stays = HAS_OLD_OPTIMIZERS and wrap is in_strategy
+    assert train(wrap, [2, INF, 3, 1], lambda _: scale, scale.assign) == (-8 if stays else -6, 1)
+    assert ("has been applied" in finding().text) == stays
 
 
 def test_so_does_a_sum_that_a_normalizer_is_made_from_in_the_next_step():

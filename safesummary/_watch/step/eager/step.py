@@ -304,8 +304,11 @@ class EagerStep:
         if not names:
             return
         has_one_optimizer = len({made.owner for made in self._updates}) == 1
-        if self._of_optimizers is not None and has_one_optimizer:
-            self._of_optimizers.put_back(self._of_optimizers.written())
+        noted = self._of_optimizers
+        weights = pending_gradients.flat(last.description.identities)
+        # An old optimizer writes by ops of its own, which no hook sees.
+        if noted is not None and has_one_optimizer and weights <= noted.by_identity.keys():
+            noted.put_back(noted.written())
             self._updates = []
         self.skip()
         description = last.description.of_late_state(names, keeps_update=bool(self._updates))
