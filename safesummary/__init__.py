@@ -56,7 +56,7 @@ if _typing.TYPE_CHECKING:  # for editors and checkers: at run time these are fou
     from ._report import TagReport as TagReport
     from ._report import report as report
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 if not _typing.TYPE_CHECKING:  # or a checker would accept any misspelt name
     __getattr__, __dir__ = _lazy.stand_in(

@@ -202,8 +202,8 @@ def test_state_from_gradients_that_overflow_is_left_to_loss_scaling(wrap):
 @tf2
 @pytest.mark.parametrize("size", [1, 5000])
 def test_each_write_of_an_optimizer_is_undone(size):
-    kinds = getattr(keras.optimizers, "experimental", keras.optimizers)
-    trainer = Trainer(kinds.RMSprop(0.1, weight_decay=0.5), [size])
+    decay = {} if HAS_OLD_OPTIMIZERS else {"weight_decay": 0.5}
+    trainer = Trainer(keras.optimizers.RMSprop(0.1, **decay), [size])
     step = tf.function(trainer.step)
     feed(step, 1)
     own = trainer.optimizer.variables
