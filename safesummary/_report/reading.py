@@ -143,10 +143,8 @@ class Log:
         """The user's tag that a value belongs to, or "" for none, and which companion it is."""
         tag, leaf = tags.parse(name) or (name, None)
         self.guarded |= leaf is not None or name.startswith((names.ROLL_UP, names.FINDING))
-        aside = tag.startswith((names.ROLL_UP, names.HPARAMS)) or tag in (
-            names.FINDING,
-            records.TAG,
-        )
+        is_watchs = tag in (names.FINDING, records.TAG)
+        aside = is_watchs or tag.startswith((names.ROLL_UP, names.HPARAMS))
         if value.WhichOneof("value") in ("image", "audio"):
             tag = tags.owner(tag)
         self._meanings[name] = "" if aside else tag, leaf

@@ -81,12 +81,8 @@ def trials(runs: Sequence[RunReport]) -> list[Trial]:
 
     def gravity(run: RunReport) -> tuple[object, ...]:
         signs = not run.final_growth, not (run.unfinished or run.warnings)
-        return (
-            _STATES.index(_state(run)),
-            signs,
-            names.is_evaluation(run.name),
-            names.natural(run.name),
-        )
+        name = names.is_evaluation(run.name), names.natural(run.name)
+        return _STATES.index(_state(run)), signs, name
 
     by_home = collections.defaultdict(list)
     for run in sorted(runs, key=gravity):
@@ -121,9 +117,8 @@ def stock_note(runs: Sequence[RunReport]) -> str | None:
 
 
 def headline(run: RunReport) -> str:
-    result = _result(run) + (
-        f", with {_count(len(run.warnings), 'warning')}" if run.warnings else ""
-    )
+    warnings = f", with {_count(len(run.warnings), 'warning')}" if run.warnings else ""
+    result = _result(run) + warnings
     return f"unfinished: {run.unfinished}; {result}" if run.unfinished else result
 
 
@@ -245,10 +240,9 @@ def _state(run: RunReport) -> str:
     if _is_outside_training(run):
         return "flagged"
     states = {"isolated" if tag.isolated else tag.course for tag in run.tags}
-    states |= {"diverged"} if run.diverged else {"flagged"} if "lasting" in states else {"clean"}
-    states |= (
-        {"flagged"} if (run.finding or run.ending) and run.ending != watched.RESTARTED else set()
-    )
+    states.add("diverged" if run.diverged else "flagged" if "lasting" in states else "clean")
+    if (run.finding or run.ending) and run.ending != watched.RESTARTED:
+        states.add("flagged")
     states |= {"incomplete" for problem in run.problems if problem.hides_records}
     return next(state for state in _STATES if state in states)
 

@@ -79,9 +79,8 @@ def read(log: Log) -> Watched:
     by_name = collections.defaultdict(list)
     for entry in [*old_logs.entries(log), *log.records]:
         by_name[entry.attempt or entry.time].append(entry)
-    kept, was_restarted = _that_count(
-        sorted(map(_Attempt, by_name.values()), key=lambda x: x.began)
-    )
+    attempts = sorted(map(_Attempt, by_name.values()), key=lambda each: each.began)
+    kept, was_restarted = _that_count(attempts)
     trained = [each for each in kept if each.start or each.end or each.counts.updates]
     last = trained[-1] if trained else _Attempt([Entry("", 0, End())])
     stops = [each.until for each in trained[:-1] if each.end and each.end.how == records.STOPPED]

@@ -19,6 +19,7 @@ class Pack(NamedTuple):
 
     Attributes:
         content: "weights", "batch" or "shapes" for a vector, or else a key of its one source.
+            `StoredEvidence` pairs that with what the evidence is kept for.
         shape: only XLA must know it beforehand.
         is_vector: False if it holds one source as that is.
     """

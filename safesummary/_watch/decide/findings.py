@@ -23,10 +23,11 @@ from ..types import (
 )
 from . import samples, wording
 from .history import History
-from .phrases import quoted
+from .phrases import paragraph, quoted
 from .wording import Culprit
 
 GOES_ON = ", and training goes on."
+_AFTER_A_SPIKE = "The update was applied. Clip the gradients, or leave it out with --skip-spikes."
 
 
 class Case(NamedTuple):
@@ -81,13 +82,9 @@ def of_spike(case: Case, diagnosis: Diagnosis) -> Finding:
     # Without a loss, the step's inputs are gradients that were computed elsewhere.
     extreme = samples.extreme(diagnosis.sources.batch) if case.description.has_loss else None
     lines += extreme[1:] if extreme else ()
-    if not case.reading.skipped:
-        lines.append(
-            "The update was applied. Clip the gradients, or leave it out with --skip-spikes."
-        )
-    finding = _finding(
-        case, Culprit("batch", extreme[0]) if extreme else Culprit(), lines, diagnosis
-    )
+    lines += () if case.reading.skipped else [_AFTER_A_SPIKE]
+    culprit = Culprit("batch", extreme[0]) if extreme else Culprit()
+    finding = _finding(case, culprit, lines, diagnosis)
     return dataclasses.replace(finding, kind=findings.SPIKE)
 
 
@@ -118,11 +115,8 @@ def of_update_by_hand(description: Description, reading: Reading, diagnosis: Dia
 
 def cause_of(case: Case, finding: Finding) -> Hashable:
     """What two findings share if they have one cause. Huge weights overflow now here, now there."""
-    if (
-        finding.kind == findings.NOT_FINITE
-        and finding.origin in ("forward", "backward", "unknown")
-        and case.history.has_blown_up()
-    ):
+    is_from_an_op = finding.origin in ("forward", "backward", "unknown")
+    if finding.kind == findings.NOT_FINITE and is_from_an_op and case.history.has_blown_up():
         return "blown up"
     return findings.cause_of(finding)
 
@@ -142,9 +136,7 @@ def of_blow_up(case: Case) -> Finding:
         f"training has been blowing up for {blowup.SUSTAINED} updates, "
         f"though update {case.reading.number} is still finite."
     )
-    text = "\n  ".join(
-        map(tags.printable, [opening, *case.history.sentences(), *case.history.about_the_spike()])
-    )
+    text = paragraph([opening, *case.history.sentences(), *case.history.about_the_spike()])
     epoch, batch = case.position[:2] if case.position else (None, None)
     return Finding(case.reading.number, epoch, batch, text=text, kind=findings.BLOW_UP)
 
@@ -241,7 +233,7 @@ def _finding(case: Case, culprit: Culprit, lines: list[str], diagnosis: Diagnosi
         lines.append("The update itself was finite, and has been applied.")
     if outcome != APPLIED:
         lines.append(_tell_outcome(case, diagnosis, outcome, left))
-    text = "\n  ".join(map(tags.printable, [_headline(case), *lines]))
+    text = paragraph([_headline(case), *lines])
     inputs = diagnosis.sources.inputs
     return Finding(number, epoch, batch, *culprit, text, outcome=outcome, left=left, inputs=inputs)
 

@@ -140,10 +140,9 @@ class History:
 
     def about_the_spike(self) -> Iterator[str]:
         if self.spike:
-            culprit = (
-                f", where {self.spike.culprit} had an extreme value" if self.spike.culprit else ""
-            )
-            yield f"The gradients first had a spike at update {self.spike.update}{culprit}."
+            culprit = self.spike.culprit
+            where = f", where {culprit} had an extreme value" if culprit else ""
+            yield f"The gradients first had a spike at update {self.spike.update}{where}."
 
     def usual_loss(self, until: float = float("inf")) -> float | None:
         """The median over the last few updates up to that number."""
@@ -188,6 +187,7 @@ class History:
         loss = self.points[-1].loss
         before = [point.gradients for point in self.points[:onset]]
         was_calm = len(before) > 2 and max(before) <= _FAR * max(before[0], 1)
+        has_extreme_value = self.spike and self.spike.culprit
         if loss is not None and -loss >= blowup.FACTOR:
             yield f"The loss had fallen to {loss:.3g}, so it seems to have no lower bound."
             yield "Look at its sign, and at its targets: a cross-entropy needs them from 0 to 1."
@@ -202,9 +202,7 @@ class History:
                 f"That began with one gradient of norm {first.gradients:.3g} at update "
                 f"{first.number}, where none had been over {max(before):.3g}."
             )
-        elif not (has_other_cause or (self.spike and self.spike.culprit)) and self._has_overshot(
-            onset
-        ):
+        elif self._has_overshot(onset) and not (has_other_cause or has_extreme_value):
             yield "That happens when the learning rate is too high for the model and its data."
 
     def _has_overshot(self, onset: int) -> bool:

@@ -171,11 +171,8 @@ class Monitor:
         if not is_counted:
             return decision
         is_first_sound = math.isfinite(reading.norm) and not (self._history.points or reading.bad)
-        old_nan = (
-            self._old_nan(description)
-            if is_update and is_first_sound and not self.spoiled
-            else None
-        )
+        tells_old_nan = is_update and is_first_sound and not self.spoiled
+        old_nan = self._old_nan(description) if tells_old_nan else None
         if is_update:
             self._remember(description, reading, now)
         self.stop_reason = self.stop_reason or self._reason_to_stop(description, reading)
@@ -195,10 +192,9 @@ class Monitor:
 
     def course(self) -> Course:
         identities = {key for keys in self._identities for key in keys}
-        since = self._history.blown_up_since()
-        return Course(
-            identities, self._latest_number(), since.number if since else None, self._has_finding
-        )
+        onset = self._history.blown_up_since()
+        since = onset.number if onset else None
+        return Course(identities, self._latest_number(), since, self._has_finding)
 
     def standing(self) -> Counts:
         """Those fields of the counts that tell how the optimizer stands now."""
@@ -325,9 +321,8 @@ class Monitor:
         # A worker that only follows another has nothing to explain, and must stop when that does.
         if not (self._is_stuck() and (self._is_row_explained or description.has_other_workers)):
             return ""
-        return (
-            f"{self._row(description)} Skipping cannot help where every step meets the fault again."
-        )
+        row = self._row(description)
+        return f"{row} Skipping cannot help where every step meets the fault again."
 
     def _is_stuck(self) -> bool:
         if self._skips.in_a_row < LONG_ROW:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._core import tags
 from ..._core.findings import Finding
 from ..types import Diagnosis
-from . import wording
+from . import phrases, wording
 
 VALIDATION = "validation"
 EVALUATE = "evaluate"
@@ -31,8 +30,7 @@ class Occasion(NamedTuple):
 
 
 def finding(occasion: Occasion, diagnosis: Diagnosis) -> Finding:
-    lines = [_headline(occasion), *wording.explain_without_update(diagnosis)]
-    text = "\n  ".join(map(tags.printable, lines))
+    text = phrases.paragraph([_headline(occasion), *wording.explain_without_update(diagnosis)])
     culprit = wording.culprit(diagnosis)
     inputs = diagnosis.sources.inputs
     updates = occasion.updates

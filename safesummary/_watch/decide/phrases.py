@@ -7,6 +7,7 @@ from typing import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from ..._core import tags
 from ..types import Code, Facts, Place, SourceLine
 from . import arrays
 
@@ -19,6 +20,10 @@ _PLAIN_NAMES = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), "a nested function"),
     **dict.fromkeys(("PyFunc", "PyFuncStateless", "EagerPyFunc"), "a Python function"),
 }
+
+
+def paragraph(lines: Iterable[str]) -> str:
+    return "\n  ".join(map(tags.printable, lines))
 
 
 def listed(items: Sequence[str], most: int = MOST_LISTED) -> str:

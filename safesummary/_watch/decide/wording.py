@@ -79,12 +79,8 @@ def explain(diagnosis: Diagnosis, description: Description, reading: Reading) ->
     has_finite_loss = description.has_loss and bool(np.isfinite(reading.loss))
     yield from _account(cause, diagnosis, has_finite_loss)
     is_harmless = np.isfinite([*reading.gradients, *reading.weights, *reading.state]).all()
-    if (
-        len(reading.gradients)
-        and is_harmless
-        and not cause.is_overflow
-        and not np.isfinite(reading.loss)
-    ):
+    has_bad_loss = not np.isfinite(reading.loss)
+    if len(reading.gradients) and is_harmless and has_bad_loss and not cause.is_overflow:
         yield "Only the loss is bad: the gradients and the weights are still finite."
 
 

@@ -61,9 +61,8 @@ def fit(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any
             history = stock(model, *args, **kwargs)
         except BaseException as error:
             failure = flushing.name_of_failure(error)
-            attempts.end_fit(
-                where, records.End(records.FAILED, failure) if failure else records.End()
-            )
+            how = records.FAILED if failure else records.FINISHED
+            attempts.end_fit(where, records.End(how, failure))
             # With several steps a call, `Diverged` is raised in the graph, which only quotes it.
             is_quoted = isinstance(error, tf.errors.OpError) and "Diverged: " in error.message
             if running.callbacks is not None and (is_quoted or isinstance(error, ledger.Diverged)):

@@ -21,7 +21,7 @@ _HUGE = 1e15
 def of(lineage: Lineage, tracker: Tracker) -> Cause:
     birth = lineage.birth
     run = birth.run or lineage.first_use
-    cause = Cause(birth.kind, birth.facts, _reported_place(run, tracker) if run else None)
+    cause = birth.cause._replace(place=_reported_place(run, tracker) if run else None)
     cause = _with_source(cause, lineage) if cause.is_source else _with_op(cause, birth, tracker)
     if lineage.became_nan:
         run, reason = lineage.became_nan
@@ -72,9 +72,6 @@ def _with_source(cause: Cause, lineage: Lineage) -> Cause:
     is_written_out = birth.run is not None and birth.run.type == "Const"
     used = birth.run if is_written_out else first_use or birth.run
     return cause._replace(
-        name=birth.name,
-        value=birth.value,
-        table_rows=birth.table_rows,
         used_at=place_of(used) if used else None,
         held_in=_held_in(birth),
         is_eager=first_use is not None and first_use.is_eager,
@@ -85,20 +82,19 @@ def _with_op(cause: Cause, birth: Birth, tracker: Tracker) -> Cause:
     assert birth.run is not None
     inputs = tracker.inputs_of(birth.run)
     is_overflow = birth.has_overflowed or any(facts.magnitude > _HUGE for facts in inputs)
-    cause = cause._replace(is_overflow=is_overflow and birth.kind == "op", bad_rows=birth.bad_rows)
+    cause = cause._replace(is_overflow=is_overflow and cause.kind == "op")
     found = tracker.forward_of(birth.run)
     if found is None:
         sizes = tracker.input_sizes(birth.run) if birth.has_overflowed else []
-        return cause._replace(
-            inputs=inputs, reason=birth.reason, made_from=birth.made_from, sizes_in_loop=sizes
-        )
+        return cause._replace(inputs=inputs, sizes_in_loop=sizes)
+    cause = cause._replace(made_from=())  # the finding shows the inputs of the forward op
     forward, is_same_turn = found
-    own_reason = tracker.births[forward].reason if forward in tracker.births else None
+    own_reason = tracker.births[forward].cause.reason if forward in tracker.births else None
     if not is_same_turn:
         assert cause.place is not None
         return cause._replace(place=cause.place._replace(nesting=()), reason=own_reason)
     inputs = tracker.inputs_of(forward)
-    reason = reasons.backward(forward.type, inputs, birth.facts) if inputs else None
+    reason = reasons.backward(forward.type, inputs, cause.facts) if inputs else None
     return cause._replace(inputs=inputs, reason=reason or own_reason)
 
 
@@ -121,10 +117,10 @@ def _with_dropping(cause: Cause, lineage: Lineage, tracker: Tracker) -> Cause:
 
 def _held_in(birth: Birth) -> list[str]:
     """The bad variables of the layer around a constant, if it is a copy of one of them."""
-    if birth.kind != "constant" or birth.run is None or birth.value is None:
+    if birth.cause.kind != "constant" or birth.run is None or birth.cause.value is None:
         return []
     layers = birth.run.whereabouts().layers
-    pattern = arrays.not_finite(birth.value).ravel()
+    pattern = arrays.not_finite(birth.cause.value).ravel()
     return [
         variables.name_of(variable)
         for variable in (origins.state_of_call(layers[0]) if layers else [])

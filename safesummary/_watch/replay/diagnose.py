@@ -151,7 +151,7 @@ def _from_replay(
     for kind, value in replayed:
         is_meant = kind == PREDICTION and value and value.facts and not value.facts.nan
         if value and value.lineage and not is_meant:
-            is_given = value.lineage.birth.kind in ("batch", "variable")
+            is_given = value.lineage.birth.cause.kind in ("batch", "variable")
             return Diagnosis(
                 cause=causes.of(value.lineage, replay.tracker),
                 sources=sources,

@@ -10,7 +10,7 @@ import numpy as np
 from ..._tf import tf
 from ..._tf.types import Tensor
 from ..decide import arrays, reasons
-from ..types import Facts
+from ..types import Cause, Facts
 from . import clues
 from .values import Birth, Clue, Lineage, OpRun, Value
 
@@ -59,8 +59,7 @@ def source(tensor: Tensor, kind: str, name: str = "", run: OpRun | None = None) 
         made_from = frozenset()
     if facts is None or not facts.bad:
         return Value(tensor, facts, None, made_from)
-    birth = Birth(facts, run, kind, name)
-    birth.value = as_array(tensor).copy()
+    birth = Birth(Cause(kind, facts, name=name, value=as_array(tensor).copy()), run)
     return Value(tensor, facts, Lineage(birth), made_from)
 
 
@@ -70,10 +69,11 @@ def rows_of_table(rows: Tensor | None, name: str, indices: Tensor | None) -> Val
     if value.lineage:
         birth = value.lineage.birth
         bad = arrays.not_finite(as_array(rows))
-        birth.value = None
+        birth.cause = birth.cause._replace(value=None)
         if indices is not None and bad.shape[: indices.shape.rank] == tuple(indices.shape):
             is_bad = bad.reshape(*indices.shape, -1).any(-1)
-            birth.table_rows = np.unique(as_array(indices)[is_bad]).tolist()
+            table_rows = np.unique(as_array(indices)[is_bad]).tolist()
+            birth.cause = birth.cause._replace(table_rows=table_rows)
     return value._replace(made_from=None)
 
 
@@ -98,7 +98,7 @@ class Tracker:
         """Gives `outputs` their lineage. `again` runs the op on other inputs, if it can be."""
         run.turn = len(self._runs[run.op])
         self._runs[run.op].append((run, [value.facts for value in inputs]))
-        spoiled = sorted(filter(_has_lineage, inputs), key=_blame_rank, reverse=True)
+        spoiled = sorted((x for x in inputs if x.lineage), key=_blame_rank, reverse=True)
         made_from = None if again is None or "Random" in run.type else _made_from(inputs)
         if any(value.clue for value in inputs):
             self.clues[run] = clues.of_inputs(run.type, inputs)
@@ -147,18 +147,16 @@ class Tracker:
     def _give_birth(
         self, run: OpRun, kind: str, inputs: Sequence[Value], result: Tensor, facts: Facts
     ) -> Birth:
-        birth = Birth(facts, run, kind)
-        birth.reason = _reason(run, inputs, facts) if kind == "op" else None
-        birth.made_from = [value.made_from for value in inputs if value.facts]
         bad = arrays.not_finite(as_array(result))
-        if bad.ndim:
-            birth.bad_rows = np.asarray(bad.reshape(len(bad), -1).any(1))
-        self.births[run] = birth
-        return birth
-
-
-def _has_lineage(value: Value) -> bool:
-    return value.lineage is not None
+        cause = Cause(
+            kind,
+            facts,
+            reason=_reason(run, inputs, facts) if kind == "op" else None,
+            made_from=[value.made_from for value in inputs if value.facts],
+            bad_rows=np.asarray(bad.reshape(len(bad), -1).any(1)) if bad.ndim else None,
+        )
+        self.births[run] = Birth(cause, run)
+        return self.births[run]
 
 
 def _made_from(inputs: Sequence[Value]) -> frozenset[str] | None:
@@ -233,6 +231,6 @@ def _note_dropped(run: OpRun, spoiled: list[Value]) -> None:
 def _blame_rank(value: Value) -> tuple[bool, ...]:
     """Orders bad inputs by how likely each is to blame. A constant -Inf is probably meant."""
     assert value.lineage is not None
-    birth = value.lineage.birth
-    facts = value.facts or birth.facts
-    return facts.nan, facts.posinf, birth.kind != "constant"
+    cause = value.lineage.birth.cause
+    facts = value.facts or cause.facts
+    return facts.nan, facts.posinf, cause.kind != "constant"

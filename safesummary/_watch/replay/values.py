@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Hashable, NamedTuple, Optional, Sequence
 
-import numpy as np
-
 from ..._tf import frames
 from ..decide import reasons
-from ..types import Facts
+from ..types import Cause, Facts
 from .origins import LayerCall
 
 
@@ -48,30 +46,17 @@ class Birth:
     """A value that is not finite, and that no other such value has caused.
 
     Attributes:
+        cause: what is known of it at once. `causes.of` adds its place and what became of it.
         run: the op that made it. For a source, the op that stands for that, if any does.
-        kind, name, value, table_rows, reason, made_from, bad_rows: as in a `Cause`.
         dropped_by: an op of the forward pass that took the bad values and gave finite ones.
     """
 
-    def __init__(self, facts: Facts, run: OpRun | None, kind: str, name: str = "") -> None:
-        self.facts = facts
+    def __init__(self, cause: Cause, run: OpRun | None) -> None:
+        self.cause = cause
         self.run = run
-        self.kind = kind
-        self.name = name
-        self.value: np.ndarray | None = None
-        self.table_rows: Sequence[int] = ()
-        self.reason: str | None = None
-        self.made_from: list[frozenset[str] | None] = []
-        self.bad_rows: np.ndarray | None = None
         self.dropped_by: OpRun | None = None
-
-    @property
-    def has_overflowed(self) -> bool:
-        return isinstance(self.reason, reasons.Overflow)
-
-    @property
-    def may_be_a_mask(self) -> bool:
-        return self.facts.like_a_mask and not self.has_overflowed
+        self.has_overflowed = isinstance(cause.reason, reasons.Overflow)
+        self.may_be_a_mask = cause.facts.like_a_mask and not self.has_overflowed
 
 
 class Lineage(NamedTuple):

@@ -9,10 +9,9 @@ import numpy as np
 
 from ..._tf import in_xla, tf, xla
 from ..._tf.training import graphs
-from ..._tf.training.variables import Variable
 from ..._tf.types import DType, Tensor
 from ..replay.plan import Source
-from ..stores import Pack
+from ..stores import Pack, Stores
 from . import placement
 
 ASSUMED_LENGTH = 1024
@@ -60,24 +59,6 @@ class Evidence:
         header = [part for shape in shapes for part in (tf.size(shape), shape)]
         return [_join(parts, pack) for parts, pack in zip([*values, header], self.packs)]
 
-    def keep_if(self, wanted: Tensor, vectors: Sequence[Variable]) -> Tensor:
-        """Assigns the packs to `vectors` if `wanted`. Returns a tensor that waits for that."""
-
-        def keep() -> Tensor:
-            done = [v.assign(new, read_value=False) for v, new in zip(vectors, self.pack())]
-            with tf.control_dependencies(done):
-                return tf.constant(False)
-
-        if not in_xla():
-            return graphs.cond(wanted, keep, lambda: tf.constant(False))
-        if not placement.avoids_branches():
-            # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
-            return tf.while_loop(lambda go: go, lambda _: [keep()], [wanted])[0]
-        # A GPU's memory is fast enough to write the old values again at every step.
-        for vector, new in zip(vectors, self.pack()):
-            vector.assign(tf.where(wanted, new, vector), read_value=False)
-        return wanted
-
     def unpack(self, vectors: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """The value of each source that fitted, by its key."""
         header = iter(vectors[-1].tolist() if self._unshaped else ())
@@ -93,6 +74,38 @@ class Evidence:
                     value = vector.reshape(-1)[start:stop].reshape(shape)
                     values[source.key] = value.astype(source.spec.dtype.as_numpy_dtype)
         return values
+
+
+class StoredEvidence(Evidence):
+    """That of a traced step, which keeps it in variables of the `stores` for its `purpose`."""
+
+    def __init__(
+        self, sources: Sequence[Source], stores: Stores, home: str, purpose: str = "alarm"
+    ) -> None:
+        super().__init__(sources)
+        own = (pack._replace(content=(purpose, pack.content)) for pack in self.packs)
+        self._vectors = [stores.vector(pack, home) for pack in own]
+
+    def keep_if(self, wanted: Tensor) -> Tensor:
+        """Sets the sources aside if `wanted`. Returns a tensor that waits for that."""
+
+        def keep() -> Tensor:
+            done = [v.assign(new, read_value=False) for v, new in zip(self._vectors, self.pack())]
+            with tf.control_dependencies(done):
+                return tf.constant(False)
+
+        if not in_xla():
+            return graphs.cond(wanted, keep, lambda: tf.constant(False))
+        if not placement.avoids_branches():
+            # XLA copies every variable that one branch of a cond assigns. A loop updates in place.
+            return tf.while_loop(lambda go: go, lambda _: [keep()], [wanted])[0]
+        # A GPU's memory is fast enough to write the old values again at every step.
+        for vector, new in zip(self._vectors, self.pack()):
+            vector.assign(tf.where(wanted, new, vector), read_value=False)
+        return wanted
+
+    def read(self) -> dict[str, np.ndarray]:
+        return self.unpack([vector.numpy() for vector in self._vectors])
 
 
 def _can_stand_apart(source: Source) -> bool:

@@ -33,7 +33,7 @@ from ..replay.recording import Recording
 from ..stores import Stores
 from ..types import LOSS, PREDICTION, STATE, Diagnosis
 from . import graph_writes, placement
-from .evidence import Evidence
+from .evidence import StoredEvidence
 
 _SLOTS = 64
 """Any further calls that run at the same time share the last."""
@@ -58,22 +58,20 @@ class _TracedCheck:
         unwritten = (h for h in variables.handles_in(graph) if not variables.writers(h))
         self._steady = {id(handle): handle for handle in map(graphs.outermost, unwritten)}
         kept = [source for source in self._plan.sources if source.identity not in self._steady]
-        self._evidence = Evidence(kept)
-        stores = Stores()
-        self._vectors = [stores.vector(pack, home) for pack in self._evidence.packs]
+        self._evidence = StoredEvidence(kept, Stores(), home)
         self._bad_number = private_variables.create(np.zeros(_SLOTS), counter.device)
         is_bad = _is_bad(suspects)
         with placement.on_host():
             number = counter.assign_add(slot).read_value() * slot
             alarm = is_bad & tf.reduce_all(tf.equal(self._bad_number.read_value(), 0))
-            self._evidence.keep_if(alarm, self._vectors)
+            self._evidence.keep_if(alarm)
             self._bad_number.assign_add(number * tf.cast(alarm, tf.float64), read_value=False)
 
     def take_bad_batch(self, slot: int) -> _BadBatch | None:
         number = int(_value(self._bad_number)[slot])
         if not number:
             return None
-        given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
+        given = self._evidence.read()
         self._bad_number.assign(np.zeros(_SLOTS), read_value=False)
         return _BadBatch(number, functools.partial(self._diagnose, given))
 

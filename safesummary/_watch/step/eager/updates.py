@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from typing import Any, Callable, Sequence
 
@@ -55,9 +56,8 @@ def end_tape(recording: Recording, found: Differentiation, watched: Sequence[Var
         before = earlier.first_bad.reading.weights
         by_hand.announce_if_applied(earlier.first_bad, before, norms.weight_squares(update.weights))
     may_spike = not suspects and step.has_leapt(found, norm)
-    pending.add(
-        bool(suspects), bad, Taped(loss, tape.batch_of(recording) if may_spike else Sources())
-    )
+    batch = tape.batch_of(recording) if may_spike else Sources()
+    pending.add(bool(suspects), bad, Taped(loss, batch))
     origins.running.batch = ()
 
 
@@ -67,10 +67,8 @@ def _suspects(update: Update) -> tuple[list[diagnose.Suspect], float]:
     plain = [suspect for suspect in checked if suspect.kind != STATE]
     checked = [*plain, *(suspect for suspect in checked if suspect.kind == STATE)]
     squares = norms.half_squares([tensor for _, tensor in plain], update.state)
-    norm = norms.of(squares[len(plain) - len(update.gradients) : len(plain)].sum())
-    return [suspect for suspect, size in zip(checked, squares) if not np.isfinite(size)], float(
-        norm
-    )
+    norm = float(norms.of(squares[len(plain) - len(update.gradients) : len(plain)].sum()))
+    return list(itertools.compress(checked, ~np.isfinite(squares))), norm
 
 
 def _bad_gradients(update: Update, earlier_calls: int, replay: diagnose.Diagnose) -> BadGradients:
@@ -163,12 +161,8 @@ def _look_at(
     spoiled = []
     for handle in [*used, *(variable.handle for variable in written)]:
         spec = variables.spec(handle)
-        if (
-            not (spec and spec.dtype.is_floating)
-            or variables.is_large(spec)
-            or id(handle) in trained
-        ):
-            continue
-        if np.isnan(norms.half_squares([variables.read(handle)])[0]):
+        is_small = spec and spec.dtype.is_floating and not variables.is_large(spec)
+        is_wanted = is_small and id(handle) not in trained
+        if is_wanted and np.isnan(norms.half_squares([variables.read(handle)])[0]):
             spoiled.append(names.get(id(handle), "Variable"))
     return Aftermath(list(dict.fromkeys(spoiled)))

@@ -16,7 +16,7 @@ from ...replay import diagnose
 from ...stores import Stores
 from ...types import CheckState, Diagnosis, Reading
 from .. import check, placement
-from ..evidence import Evidence
+from ..evidence import StoredEvidence
 from ..update import Update
 
 Receive = Callable[["Sink | None", Reading], None]
@@ -37,26 +37,24 @@ class TracedCheck:
         self.update = update
         self.home = home
         self._plan = update.plan_replay()
-        self._evidence = Evidence(self._plan.sources)
+        self._evidence = StoredEvidence(self._plan.sources, stores, home)
         self._device = (update.gradients and update.gradients[0].device) or home
         self._variable = stores.in_variable(home).variable
-        self._vectors = [stores.vector(pack, home) for pack in self._evidence.packs]
         with placement.on_host():
             before = CheckState(*tf.unstack(self._variable.read_value()))
         self.judgement = check.judge(update, before, mode, alone)
         # A GPU keeps each step's evidence up to the alarm, so that no update waits for the check.
         is_wanted = before.alarmed < 1 if placement.avoids_branches() else self.judgement.alarm
         with placement.on_host():
-            self.gate = self._evidence.keep_if(is_wanted, self._vectors)
+            self.gate = self._evidence.keep_if(is_wanted)
         # A NaN often follows a spike before Python has heard of that, so each has its own evidence.
         applies_spikes = update.is_for_optimizer and not options.current().skip_spikes
-        self._batch = Evidence(self._plan.floats_of_the_batch() if applies_spikes else [])
-        packs = (pack._replace(content=("spike", pack.content)) for pack in self._batch.packs)
-        self._batch_vectors = [stores.vector(pack, home) for pack in packs]
+        batch = self._plan.floats_of_the_batch() if applies_spikes else []
+        self._batch = StoredEvidence(batch, stores, home, "spike")
         is_wanted = before.spiked < 1 if placement.avoids_branches() else self.judgement.keeps_batch
         if self._batch.packs:
             with placement.on_host():
-                self._batch.keep_if(is_wanted, self._batch_vectors)
+                self._batch.keep_if(is_wanted)
 
     def send_record(self, receive: Receive) -> Tensor:
         """Builds what follows the update. The state is stored only if the step gets this far."""
@@ -77,8 +75,5 @@ class TracedCheck:
         # If the program could not be held, the replay must leave the device's memory to it.
         device = self._device if pausing.is_paused() else devices.HOST
         with _tf.eagerly():
-            if reading.keeps_batch:
-                given = self._batch.unpack([vector.numpy() for vector in self._batch_vectors])
-            else:
-                given = self._evidence.unpack([vector.numpy() for vector in self._vectors])
+            given = (self._batch if reading.keeps_batch else self._evidence).read()
             return diagnose.of_graph(self._plan, self.update.suspects(reading), given, device)
