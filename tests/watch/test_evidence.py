@@ -89,12 +89,11 @@ def test_a_full_disk_only_warns_and_a_process_saves_few_findings(tmp_path, monke
 
 @pytest.mark.slow
 @tf2
-def test_the_manuals_saved_finding_gives_the_same_fault_in_a_fresh_process(tmp_path, monkeypatch):
+def test_the_manuals_saved_finding_gives_the_same_fault_in_a_fresh_process(tmp_path):
     (example,) = blocks(ROOT / "docs" / "bad-updates.md", "python")
     loading = example.split("\n\n")[-1]
     building = example[: example.index("x, y = ")]
-    monkeypatch.chdir(tmp_path)
-    exec(example[: example.index(loading)], {})
+    succeeded(python("-c", example[: example.index(loading)], cwd=tmp_path))
     loaded = "assert model.get_weights()[1].any()  # the bias, which starts at 0"
     check = loading.replace("batch = np.load", f"{loaded}\nbatch = np.load")
     succeeded(python("-c", building + check, cwd=tmp_path))
