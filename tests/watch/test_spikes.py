@@ -157,8 +157,9 @@ def test_a_spike_is_flagged_if_the_loss_did_not_come_back(skip_spikes, tmp_path)
 @tf2
 @pytest.mark.slow
 def test_a_class_weight_of_1000_keeps_stocks_weights_and_exit_code(tmp_path):
-    x = table(32 * 4000)
-    given = x, x[:, :1] > 3.1, keras.losses.BinaryCrossentropy(from_logits=True)
+    x = table(32 * 300)
+    is_rare = np.arange(len(x)).reshape(-1, 1) % 3200 == 3000
+    given = x, is_rare, keras.losses.BinaryCrossentropy(from_logits=True)
     expected, *_ = fit_and_report(tmp_path / "stock", *given, class_weight={0: 1, 1: 1000})
     safesummary.install(bad_update="skip")
     found, run, code = fit_and_report(tmp_path / "skip", *given, class_weight={0: 1, 1: 1000})
