@@ -81,6 +81,17 @@ def test_after_three_skipped_spikes_their_size_is_normal(wrap, said):
 
 
 @tf2
+@every_way
+@pytest.mark.parametrize("options", [{"skip_spikes": True}, {"bad_update": "skip"}])
+def test_a_skipped_spike_right_after_a_nan_is_told(wrap, options):
+    safesummary.install(**options)
+    step = linear(wrap, keras.optimizers.Adam())
+    status = run(step, [*[1] * 12, np.nan, 1e20, 1])
+    assert [(each.update, each.outcome) for each in status.findings] == [(13, "undone")]
+    assert [(each.update, each.outcome) for each in status.warnings] == [(14, "undone")]
+
+
+@tf2
 def test_the_peak_fades_and_needs_ten_updates():
     safesummary.install(skip_spikes=True)
     step = linear(WRAPS["eager"], keras.optimizers.SGD(0.0))

@@ -163,6 +163,8 @@ class Monitor:
             self._skips.add(description, reading)
             self._is_row_explained &= self._skips.in_a_row != 1
         case = self._inquire(description, reading, position, now)
+        if description.options.bad_update == "skip" and self.causes.is_first_spike(reading):
+            case = case or self._case(description, reading, position)
         decision = Decision({}, case=case, needs_replay=case is not None and case.reading.alarm)
         if reading.spikes and not (reading.bad or reading.skipped or self._has_told_a_spike):
             self._has_told_a_spike = True

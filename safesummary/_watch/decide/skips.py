@@ -70,8 +70,15 @@ class Causes:
         self._began: float | None = None
         self._spent = 0.0
         self._missed: set[Hashable] = set()
+        self._has_had_a_spike = False
         self.prompt_until = 0
         """The number of the last update that is to wait."""
+
+    def is_first_spike(self, reading: Reading) -> bool:
+        """The first that is skipped is told even if it has no evidence, as its norms show it."""
+        is_first = reading.bad and reading.is_huge and not self._has_had_a_spike
+        self._has_had_a_spike |= is_first
+        return is_first
 
     def note_missed(self, description: Description, reading: Reading) -> None:
         """A skip came so soon after another that the check had not been armed again.
