@@ -45,7 +45,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
     survived = watch.carried_on and not any(map(_shows_a_dead_model, tags))
     ends = [(clock(track.tag), track.steps[-1]) for track in log.tracks]
     final = (growth.before(t, len(t.steps), clock(t.tag)) for t in log.tracks)
-    steep = [found for found in final if found and growth.is_explosive(found)]
+    steep = (found for found in final if found and growth.is_explosive(found))
     # Where watch saw the last gradients and weights to be finite, the model is alive.
     is_alive = survived or bool(watch.latest.is_finite and not watch.has_ended_badly)
     is_open = not is_alive and any(tag.course in _OPEN and not tag.isolated for tag in tags)
@@ -77,7 +77,7 @@ def analyse(run: Run, progress: Progress, training: RunReport | None = None) -> 
         checkpoint=None,
         last_epoch=max((step for unit, step in ends if unit == names.EPOCH), default=None),
         guarded=log.guarded,
-        final_growth=[] if is_open else growth.fastest(steep),
+        final_growth=[] if is_open else growth.fastest(list(steep)),
     )
     if survived:
         return dataclasses.replace(report, advice=advice.after_skips(report))

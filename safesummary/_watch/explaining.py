@@ -55,13 +55,13 @@ class Explainer:
         if case.position and diagnosis.cause and diagnosis.cause.kind == "batch":
             case = case._replace(bad_samples=self._bad_samples(case.position))
         compose = findings.of_spike if case.reading.is_huge else findings.of_step
-        is_own = diagnose is not None or (case.reading.bad and case.reading.is_huge)
-        self.latest = compose(case, diagnosis) if is_own else findings.of_weights(case)
+        was_bad_here = diagnose is not None or case.reading.bad
+        self.latest = compose(case, diagnosis) if was_bad_here else findings.of_weights(case)
         cause = None if diagnosis.is_from_elsewhere else findings.cause_of(case, self.latest)
         settings = case.description.options
         if is_new(cause, time.monotonic() - start) or settings.bad_update != "skip":
             self._named.update(case.aftermath.spoiled)
-            told = Told(self.latest, case.description.has_other_workers and not is_own)
+            told = Told(self.latest, case.description.has_other_workers and not was_bad_here)
             self.latest = logs.announce(sink, told, settings, diagnosis.sources)
         self.name_leftovers(sink, case.reading.number, lambda: case.aftermath)
 

@@ -202,7 +202,7 @@ class History:
                 f"That began with one gradient of norm {first.gradients:.3g} at update "
                 f"{first.number}, where none had been over {max(before):.3g}."
             )
-        elif self._has_overshot(onset) and not (has_other_cause or has_extreme_value):
+        elif not (has_other_cause or has_extreme_value) and self._has_overshot(onset):
             yield "That happens when the learning rate is too high for the model and its data."
 
     def _has_overshot(self, onset: int) -> bool:
